@@ -1,0 +1,44 @@
+"""Principal component analysis that is exact by default, and fast.
+
+Estimators load on first use, because importing scikit-learn takes about a second.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fastpca import _backends
+from fastpca._build import VERSION as __version__
+from fastpca._config import config_context, get_config, set_config
+from fastpca._decompose import decompose
+from fastpca._results import Decomposition, SolverReport
+from fastpca._show_config import show_config
+
+if TYPE_CHECKING:
+    from fastpca._estimators.pca import PCA
+
+__all__ = [
+    "PCA",
+    "Decomposition",
+    "SolverReport",
+    "__version__",
+    "config_context",
+    "decompose",
+    "get_config",
+    "set_config",
+    "show_config",
+]
+
+_LAZY = {"PCA": "fastpca._estimators.pca"}
+
+_backends.current()  # A broken extension fails here, and not in the first fit.
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'fastpca' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(_LAZY[name]), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,108 @@
+"""What a backend offers. Sets of vectors are always rows."""
+
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+from fastpca._types import Array, Block
+
+
+class Summary(NamedTuple):
+    """Column statistics in float64, about the mean."""
+
+    mean: Array
+    remainder: Array  # What rounding took from the mean.
+    squares: Array
+    scatter: Array | None  # Valid in the lower triangle.
+    least_read: float  # The least sum of squares about the shift, of columns that vary.
+    total_read: float  # The total of those sums.
+    drifted: bool  # The shift was so far from some mean that the correction cancels.
+
+
+class Totals(Protocol):
+    """Float64 sums over blocks that share a shift. Totals of different blocks merge."""
+
+    def add_rows(self, block: Block, band: range | None = None, /) -> bool:
+        """Add the block's moments and scatter, and return whether its sums were finite.
+
+        A band is a range of the matrix's rows. It starts at a multiple of 16, and threads may
+        fill disjoint bands at once.
+        """
+
+    def add_columns(self, block: Block, band: range | None = None, /) -> bool:
+        """Add the block's share of the Gram matrix."""
+
+    def merge(self, other: Any, /) -> None: ...
+
+    def matrix(self) -> Array:
+        """The sum of products, valid in the lower triangle."""
+
+    def summarize(self, shift: Array | None, weight: float, /) -> tuple[Any, ...]:
+        """The fields of a `Summary`, about zero if `shift` is None. It spends the totals."""
+
+
+class Eigensolver(Protocol):
+    """Leading eigenpairs in float64, computed no further than they are asked for."""
+
+    def values(self, count: int, /) -> Array: ...
+
+    def vectors(self, count: int, /) -> Array: ...
+
+
+class Backend(Protocol):
+    """A module with these names."""
+
+    # Whether it copies each block, so that blocks must be small even when read in place.
+    COPIES_BLOCKS: bool
+
+    def describe(self) -> str:
+        """What does the arithmetic."""
+
+    def n_threads(self, seconds: float, /) -> int:
+        """How many threads should share blocks that would take one thread this long."""
+
+    def lapack_in_threads(self, n_threads: int, /) -> AbstractContextManager[None]:
+        """A context for calling `extend_triangle` from this many threads."""
+
+    def totals(self, width: int, products: bool, /) -> Totals: ...
+
+    def project(self, block: Block, vectors: Array, out: Array, /) -> bool:
+        """Set ``out = block @ vectors.T``, and return whether it is finite."""
+
+    def back_project(self, block: Block, weights: Array, out: Array, /) -> None:
+        """Set ``out = weights @ block``."""
+
+    def normal_product(self, block: Block, vectors: Array, /) -> Array:
+        """``vectors @ block.T @ block``, for a block with no remainder and no scale."""
+
+    def standardize(self, block: Block, /) -> Array:
+        """The block, computed."""
+
+    def extend_triangle(self, triangle: Array | None, block: Block, /) -> Array:
+        """The square R factor of a triangle stacked on a block. It spends the triangle."""
+
+    def matmul(self, left: Array, right: Array, /) -> Array: ...
+
+    def eigensolver(self, lower: Array, /) -> Eigensolver:
+        """For the symmetric matrix with this lower triangle."""
+
+    def svd_solver(self, matrix: Array, /) -> Eigensolver:
+        """For ``matrix.T @ matrix``, by the SVD of a square or wide matrix, which it spends."""
+
+    def orient(self, vectors: Array, tie: float, /) -> None:
+        """Flip rows in place, so that the first entry within `tie` of the largest is positive."""
+
+    def extent(self, vector: Array, /) -> tuple[float, float, float]:
+        """The least entry, the greatest and the sum."""
+
+
+class Eigenpairs(NamedTuple):
+    """An `Eigensolver` that has done all its work."""
+
+    all_values: Array
+    all_vectors: Array
+
+    def values(self, count: int) -> Array:
+        return self.all_values[:count]
+
+    def vectors(self, count: int) -> Array:
+        return self.all_vectors[:count, :]

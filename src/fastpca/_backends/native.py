@@ -1,0 +1,78 @@
+"""The backend that calls the extension. `interface` documents each function."""
+
+import os
+from contextlib import AbstractContextManager
+
+import numpy as np
+
+from fastpca import _threads
+from fastpca._backends.native_eigen import eigensolver, svd_solver
+from fastpca._native import blocks, lapack
+from fastpca._native.blocks import (
+    back_project,
+    extent,
+    normal_product,
+    orient,
+    project,
+    standardize,
+)
+from fastpca._types import Array, Block
+
+__all__ = [
+    "COPIES_BLOCKS",
+    "back_project",
+    "describe",
+    "eigensolver",
+    "extend_triangle",
+    "extent",
+    "lapack_in_threads",
+    "matmul",
+    "n_threads",
+    "normal_product",
+    "orient",
+    "project",
+    "standardize",
+    "svd_solver",
+    "totals",
+]
+
+blocks.use_instruction_set(os.environ.get("FASTPCA_SIMD") or blocks.instruction_sets()[-1])
+
+COPIES_BLOCKS = False
+totals = blocks.Totals
+n_threads = _threads.worth_using
+
+
+def describe() -> str:
+    return blocks.instruction_set()
+
+
+def lapack_in_threads(n_threads: int) -> AbstractContextManager[None]:
+    return _threads.blas_limit(1 if n_threads > 1 else _threads.available())
+
+
+def extend_triangle(triangle: Array | None, block: Block) -> Array:
+    if triangle is None:
+        triangle = np.zeros((block.values.shape[1],) * 2, order="F")
+    lapack.extend_triangle(triangle, blocks.standardize(block, column_major=True))
+    return triangle
+
+
+def matmul(left: Array, right: Array) -> Array:
+    (height, depth), width = left.shape, right.shape[1]
+    seconds = _threads.seconds_for(2 * height * depth * width, left.nbytes + right.nbytes)
+    threads = n_threads(seconds)
+    pieces = min(max(threads, int(seconds / 0.1)), max(height, width) // 24)
+    if pieces <= 1:
+        return blocks.matmul(left, right)
+    out = np.empty((height, width), left.dtype)
+
+    def fill(part: slice) -> _threads.Job:
+        if height > width:
+            out[part] = blocks.matmul(left[part], right)
+        else:
+            out[:, part] = blocks.matmul(left, right[:, part])
+        yield
+
+    _threads.run(map(fill, _threads.split(slice(0, max(height, width)), pieces, 24)), threads)
+    return out

@@ -1,0 +1,112 @@
+"""Eigenpairs and singular vectors from LAPACK's stages, paying only for the vectors wanted."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+
+from fastpca import _threads
+from fastpca._backends.interface import Eigenpairs, Eigensolver
+from fastpca._native import blocks, lapack
+from fastpca._types import Array
+
+# Up to this size one call of QR iteration is fastest, and the BLAS starts no threads.
+SMALL = 24
+# Below this many flops the BLAS's threads gain nothing, and then spin where ours need to run.
+THREADED_FLOPS = 3e8
+
+
+def _blas_threads(flops: float) -> AbstractContextManager[None]:
+    if flops <= 4 * SMALL**3:
+        return nullcontext()
+    return _threads.blas_limit(_threads.available() if flops > THREADED_FLOPS else 1)
+
+
+def eigensolver(lower: Array) -> Eigensolver:
+    if len(lower) <= SMALL:
+        return Eigenpairs(*lapack.small_eigenpairs(lower))
+    return _Tridiagonal(lower)
+
+
+def svd_solver(matrix: Array) -> Eigensolver:
+    if matrix.shape[0] < matrix.shape[1]:
+        return _WideSVD(matrix)
+    with _blas_threads(10 * len(matrix) ** 3):
+        singular_values, vectors = lapack.square_svd(matrix)
+    return Eigenpairs(singular_values**2, vectors)
+
+
+class _Tridiagonal:
+    """A few pairs by bisection and inverse iteration, or many by divide and conquer."""
+
+    def __init__(self, lower: Array) -> None:
+        self.size = len(lower)
+        with _blas_threads(4 * self.size**3):
+            diagonal, beside, self.reflectors, self.factors = lapack.tridiagonalize(lower)
+        # Bisection and inverse iteration want a norm just below 1.
+        bound = abs(diagonal).max() + 2 * abs(beside).max()
+        self.unit = 2.0 ** np.frexp(bound)[1]
+        self.diagonal, self.beside = diagonal / self.unit, beside / self.unit
+        self.known = np.empty(0)
+        self.all_vectors: Array | None = None
+
+    def values(self, count: int) -> Array:
+        if count > len(self.known):
+            if count <= self.size // 6:
+                squares = np.maximum(self.beside**2, 1e-200)
+                self.known = blocks.leading_eigenvalues(self.diagonal, squares, count)
+            else:
+                self._divide_and_conquer()
+        return self.known[:count] * self.unit
+
+    def vectors(self, count: int) -> Array:
+        self.values(count)
+        columns = self._inverse_iteration(count) if self.all_vectors is None else None
+        if columns is None:
+            columns = self._divide_and_conquer()[:, :count].copy(order="F")
+        with _blas_threads(4 * self.size**2 * count):
+            lapack.apply_reflectors(self.reflectors, self.factors, columns)
+        return columns.T
+
+    def _divide_and_conquer(self) -> Array:
+        if self.all_vectors is None:
+            with _blas_threads(4 * self.size**3):
+                values, vectors = lapack.tridiagonal_eigenpairs(self.diagonal, self.beside)
+            self.known, self.all_vectors = values[::-1], vectors[:, ::-1]
+        return self.all_vectors
+
+    def _inverse_iteration(self, count: int) -> Array | None:
+        values = self.known[:count]
+        with _threads.blas_limit(1):
+            columns = lapack.inverse_iteration(self.diagonal, self.beside, values[::-1].copy())
+        if columns is None:
+            return None
+        columns = columns[:, ::-1].copy(order="F")
+        # Among tied values it can go wrong and still report success.
+        residuals = (self.diagonal[:, None] - values) * columns
+        residuals[1:] += self.beside[:, None] * columns[:-1]
+        residuals[:-1] += self.beside[:, None] * columns[1:]
+        overlaps = blocks.matmul(columns.T, columns) - np.eye(count)
+        worst = np.einsum("ij,ij->j", residuals, residuals).max() ** 0.5
+        return columns if worst <= 2e-15 and abs(overlaps).max() <= 1e-12 else None
+
+
+class _WideSVD:
+    """QR of the transpose, in place, then the SVD of its small triangle."""
+
+    def __init__(self, matrix: Array) -> None:
+        self.reflectors = matrix.T
+        size = len(matrix)
+        with _blas_threads(2 * size * matrix.size):
+            self.factors = lapack.factor_qr(self.reflectors)
+        self.small = svd_solver(np.triu(self.reflectors[:size]).T)
+
+    def values(self, count: int) -> Array:
+        return self.small.values(count)
+
+    def vectors(self, count: int) -> Array:
+        length, size = self.reflectors.shape
+        vectors = np.zeros((count, length))
+        vectors[:, :size] = self.small.vectors(count)
+        with _blas_threads(4 * size * vectors.size):
+            lapack.apply_q(self.reflectors, self.factors, vectors.T)
+        return vectors

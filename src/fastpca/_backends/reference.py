@@ -1,0 +1,188 @@
+"""The plain backend, written against the array API. `interface` documents each function."""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from fastpca import _config, _threads
+from fastpca._backends.interface import Eigenpairs, Summary
+from fastpca._types import Array, Block
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+COPIES_BLOCKS = True
+
+
+def _arithmetic(function: Callable[P, T]) -> Callable[P, T]:
+    """Keep the BLAS within `n_threads`, and leave NaN and overflow for the caller to report."""
+
+    @wraps(function)
+    def within_limits(*args: P.args, **kwargs: P.kwargs) -> T:
+        asked = _config.current().n_threads
+        with np.errstate(all="ignore"), _threads.blas_limit(asked) if asked else nullcontext():
+            return function(*args, **kwargs)
+
+    return within_limits
+
+
+def _namespace(array: Array) -> Any:
+    return array.__array_namespace__()
+
+
+def _is_finite(array: Array) -> bool:
+    xp = _namespace(array)
+    return bool(xp.all(xp.isfinite(array)))
+
+
+def _require_finite(matrix: Array) -> None:
+    if not _is_finite(matrix):
+        raise np.linalg.LinAlgError("A matrix for LAPACK holds NaN or infinity.")
+
+
+def describe() -> str:
+    return "NumPy reference"
+
+
+def n_threads(seconds: float) -> int:
+    return 1  # The array library has threads of its own.
+
+
+def lapack_in_threads(n_threads: int) -> AbstractContextManager[None]:
+    return nullcontext()
+
+
+def standardize(block: Block) -> Array:
+    values = _namespace(block.values).asarray(block.values, copy=True)
+    if block.shift is not None:
+        values -= block.shift
+    if block.remainder is not None:
+        values -= block.remainder
+    if block.scale is not None:
+        values *= block.scale
+    if block.roots is not None:
+        values *= block.roots[:, None]
+    return values
+
+
+class Totals:
+    """Sums that start as plain zeros, and take their array type from the first block."""
+
+    def __init__(self, width: int, products: bool) -> None:
+        self.products = products
+        self.sums: Any = 0.0
+        self.magnitudes: Any = 0.0
+        self.squares: Any = 0.0
+        self.product: Any = 0.0
+
+    @_arithmetic
+    def add_rows(self, block: Block, band: range | None = None) -> bool:
+        xp, rows = _namespace(block.values), standardize(block)
+        weighted = rows if block.roots is None else rows * block.roots[:, None]
+        self.sums += xp.sum(weighted, axis=0, dtype=xp.float64)
+        self.magnitudes += xp.sum(xp.abs(rows), axis=0, dtype=xp.float64)
+        self.squares += xp.sum(rows * rows, axis=0, dtype=xp.float64)
+        if self.products:
+            self.product += xp.astype(rows.T @ rows, xp.float64, copy=False)
+        return _is_finite(self.sums)
+
+    @_arithmetic
+    def add_columns(self, block: Block, band: range | None = None) -> bool:
+        xp, columns = _namespace(block.values), standardize(block)
+        self.product += xp.astype(columns @ columns.T, xp.float64, copy=False)
+        return True
+
+    def merge(self, other: "Totals") -> None:
+        self.sums += other.sums
+        self.magnitudes += other.magnitudes
+        self.squares += other.squares
+        self.product += other.product
+
+    def matrix(self) -> Array:
+        return self.product
+
+    @_arithmetic
+    def summarize(self, shift: Array | None, weight: float) -> Summary:
+        xp = _namespace(self.sums)
+        zeros = xp.zeros_like(self.sums)
+        start = zeros if shift is None else xp.astype(shift, xp.float64)
+        step = zeros if shift is None else self.sums / weight
+        mean = start + step
+        as_read = xp.linalg.diagonal(self.product) if self.products else self.squares
+        squares = xp.maximum(as_read - step * self.sums, zeros)
+        return Summary(
+            mean=mean,
+            remainder=(start - mean) + step,
+            squares=squares,
+            scatter=self.product - step[:, None] * self.sums if self.products else None,
+            least_read=float(xp.min(xp.where(self.magnitudes != 0, as_read, zeros + math.inf))),
+            total_read=float(xp.sum(as_read)),
+            drifted=bool(xp.any(as_read > 4 * squares)),
+        )
+
+
+totals = Totals
+
+
+@_arithmetic
+def project(block: Block, vectors: Array, out: Array) -> bool:
+    out[...] = standardize(block) @ vectors.T
+    return _is_finite(out)
+
+
+@_arithmetic
+def back_project(block: Block, weights: Array, out: Array) -> None:
+    out[...] = weights @ standardize(block)
+
+
+@_arithmetic
+def normal_product(block: Block, vectors: Array) -> Array:
+    rows = standardize(block)
+    return (vectors @ rows.T) @ rows
+
+
+@_arithmetic
+def extend_triangle(triangle: Array | None, block: Block) -> Array:
+    xp, rows = _namespace(block.values), standardize(block)
+    if triangle is None:
+        triangle = xp.zeros((rows.shape[1],) * 2, dtype=rows.dtype, device=rows.device)
+    return xp.linalg.qr(xp.concat([triangle, rows])).R
+
+
+@_arithmetic
+def matmul(left: Array, right: Array) -> Array:
+    return left @ right
+
+
+@_arithmetic
+def eigensolver(lower: Array) -> Eigenpairs:
+    xp = _namespace(lower)
+    symmetric = xp.tril(lower) + xp.tril(lower, k=-1).T
+    _require_finite(symmetric)
+    values, vectors = xp.linalg.eigh(symmetric)
+    return Eigenpairs(xp.flip(values), xp.asarray(xp.flip(vectors.T, axis=0), copy=True))
+
+
+@_arithmetic
+def svd_solver(matrix: Array) -> Eigenpairs:
+    _require_finite(matrix)
+    # As a tall matrix, so that Householder steps meet the largest columns first.
+    right, singular_values, _ = _namespace(matrix).linalg.svd(matrix.T, full_matrices=False)
+    return Eigenpairs(singular_values**2, right.T)
+
+
+def orient(vectors: Array, tie: float) -> None:
+    xp = _namespace(vectors)
+    sizes = xp.abs(vectors)
+    leads = sizes >= xp.max(sizes, axis=1, keepdims=True) * (1 - tie)
+    first = xp.argmax(xp.astype(leads, xp.int8), axis=1, keepdims=True)
+    vectors[...] = xp.where(xp.take_along_axis(vectors, first, axis=1) < 0, 0 - vectors, vectors)
+
+
+def extent(vector: Array) -> tuple[float, float, float]:
+    xp = _namespace(vector)
+    return float(xp.min(vector)), float(xp.max(vector)), float(xp.sum(vector))

@@ -1,0 +1,2 @@
+VERSION: str
+NATIVE: bool

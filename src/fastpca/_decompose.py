@@ -1,0 +1,148 @@
+"""The fit as a function: from the user's data and options to results in the user's units."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastpca import _backends
+from fastpca._parameters import Request, check_flag
+from fastpca._results import Decomposition
+from fastpca._solvers.solve import solve
+from fastpca._sources.dense import DenseSource
+from fastpca._sources.inputs import as_table, as_weights
+from fastpca._sources.passes import plain_mean
+from fastpca._sources.tables import Selected, Table
+from fastpca._sources.weights import RowWeights
+from fastpca._types import Array
+
+
+def decompose(
+    X: ArrayLike,
+    n_components: int | float | str | None = None,
+    *,
+    center: bool = True,
+    standardize: bool = False,
+    sample_weight: ArrayLike | None = None,
+    feature_weight: ArrayLike | None = None,
+    svd_solver: str = "auto",
+    tol: float = 0.0,
+    iterated_power: int | str = "auto",
+    n_oversamples: int = 10,
+    power_iteration_normalizer: str = "auto",
+    random_state: int | np.random.RandomState | None = None,
+) -> Decomposition:
+    """Find principal components, without importing scikit-learn.
+
+    Parameters
+    ----------
+    X : array-like or DataFrame of shape (n_samples, n_features)
+        The data. It is never modified.
+    n_components : int, float, "mle" or None, default=None
+        As for `PCA`.
+    center, standardize, feature_weight
+        As for `PCA`.
+    sample_weight : array-like of shape (n_samples,), default=None
+        As for `PCA.fit`.
+    svd_solver, tol, iterated_power, n_oversamples, power_iteration_normalizer, random_state
+        As for `PCA`.
+
+    Returns
+    -------
+    Decomposition
+        The components, their variances, and how they were computed.
+
+    Examples
+    --------
+    >>> import fastpca
+    >>> result = fastpca.decompose([[0, 1], [2, 1], [4, 1], [6, 1]], 1)
+    >>> result.components, result.explained_variance_ratio.round(6)
+    (array([[1., 0.]]), array([1.]))
+    """
+    request = Request(
+        n_components,
+        svd_solver,
+        tol,
+        iterated_power,
+        n_oversamples,
+        power_iteration_normalizer,
+        random_state,
+    )
+    fields = fit(as_table(X), request, center, standardize, sample_weight, feature_weight)
+    return Decomposition(**fields)
+
+
+# Overflow and NaN are looked for where they matter, and a variance may rightly be infinite.
+@np.errstate(all="ignore")
+def fit(
+    table: Table,
+    request: Request,
+    center: bool,
+    standardize: bool,
+    sample_weight: ArrayLike | None,
+    feature_weight: ArrayLike | None,
+) -> dict[str, Any]:
+    """The fields of a `Decomposition`."""
+    request.check()
+    check_flag("center", center)
+    check_flag("standardize", standardize)
+    n, d = table.shape
+    rows = RowWeights.of(n, as_weights(sample_weight, n, "sample_weight", "row"))
+    weights = as_weights(feature_weight, d, "feature_weight", "column")
+    used = None if weights is None or weights.all() else np.flatnonzero(weights)
+
+    source = DenseSource(
+        table if used is None else Selected(table, used),
+        _backends.current(),
+        rows,
+        weights if weights is None or used is None else weights[used],
+        center=bool(center),
+        standardize=bool(standardize),
+    )
+    fields = _in_user_units(source, request)
+    fields["feature_weight"], fields["n_samples"] = weights, n
+    if used is not None:
+        _restore_ignored_columns(fields, table, used, source)
+    return fields
+
+
+def _in_user_units(source: DenseSource, request: Request) -> dict[str, Any]:
+    (values, components, is_noise, left_over), report = solve(source, request)
+    rows, dtype = source.rows, source.dtype
+    n_left = min(rows.n_positive, source.shape[1]) - len(values)
+    noise_deviation = math.sqrt(left_over / max(n_left, 1) / rows.freedom)
+    norms = np.sqrt(values)
+    singular_values, deviations = norms * math.sqrt(rows.unit), norms / math.sqrt(rows.freedom)
+    if source.exponent:
+        singular_values = np.ldexp(singular_values, source.exponent)
+        deviations = np.ldexp(deviations, source.exponent)
+        noise_deviation = float(np.ldexp(noise_deviation, source.exponent))
+    mean, mean_remainder = source.mean(dtype)
+    scale = source.deviations()
+    return {
+        "components": components,
+        "singular_values": singular_values.astype(dtype, copy=False),
+        "explained_variance": (deviations * deviations).astype(dtype, copy=False),
+        "explained_variance_ratio": (values / (source.total or 1)).astype(dtype, copy=False),
+        "score_deviations": deviations if is_noise is None else np.where(is_noise, 0, deviations),
+        "noise_variance": dtype.type(noise_deviation * noise_deviation),
+        "noise_deviation": noise_deviation,
+        "mean": mean,
+        "mean_remainder": mean_remainder,
+        "scale": None if scale is None else scale.astype(dtype),
+        "solver_report": report,
+    }
+
+
+def _restore_ignored_columns(
+    fields: dict[str, Any], table: Table, used: Array, source: DenseSource
+) -> None:
+    d = table.shape[1]
+    for name, filler in (("components", 0), ("mean", 0), ("mean_remainder", 0), ("scale", 1)):
+        if (narrow := fields[name]) is not None:
+            fields[name] = np.full((*narrow.shape[:-1], d), filler, narrow.dtype)
+            fields[name][..., used] = narrow
+    if source.center:
+        ignored = np.setdiff1d(np.arange(d), used)
+        fields["mean"][ignored] = plain_mean(Selected(table, ignored), source.rows)

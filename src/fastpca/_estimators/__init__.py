@@ -1,0 +1,1 @@
+"""scikit-learn estimators. No other layer imports scikit-learn."""

@@ -1,0 +1,198 @@
+"""What linear estimators share: publishing a fit, the maps to and from scores, and pickling."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
+from sklearn.utils.validation import validate_data
+
+from fastpca import _backends
+from fastpca._results import SolverReport, stamp, unstamp
+from fastpca._sources.inputs import as_table
+from fastpca._sources.passes import Centered
+from fastpca._sources.tables import Selected, Table
+from fastpca._types import FLOAT32, FLOAT64, Array, DType
+
+
+class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Nothing derived from the public attributes is cached, so edits to them take effect."""
+
+    whiten: bool
+    whiten_eps: float
+    components_: Array
+    mean_: Array
+    # A model put together by hand, from components_ and mean_, goes without these.
+    _mean_remainder: Array | None = None
+    _feature_weight: Array | None = None
+
+    def _names_of(self, X: object) -> Array | None:
+        """Column names, read without touching this model, which a failed fit leaves as it was."""
+        if type(X) is np.ndarray:
+            return None
+        reader = _NameReader()
+        validate_data(reader, X, skip_check_array=True)
+        return getattr(reader, "feature_names_in_", None)
+
+    def _publish(self, fit: dict[str, Any], names: Array | None) -> None:
+        n_components, n_features = fit["components"].shape
+        state = vars(self)
+        state.update(
+            components_=fit["components"],
+            singular_values_=fit["singular_values"],
+            explained_variance_=fit["explained_variance"],
+            explained_variance_ratio_=fit["explained_variance_ratio"],
+            noise_variance_=fit["noise_variance"],
+            mean_=fit["mean"],
+            scale_=fit["scale"],
+            n_components_=n_components,
+            n_samples_=fit["n_samples"],
+            n_features_in_=n_features,
+            solver_report_=fit["solver_report"],
+            feature_names_in_=names,
+            _score_deviations=fit["score_deviations"],
+            _noise_deviation=fit["noise_deviation"],
+            _mean_remainder=fit["mean_remainder"],
+            _feature_weight=fit["feature_weight"],
+        )
+        if names is None:
+            del state["feature_names_in_"]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "components_" in vars(self)
+
+    def _require_fit(self) -> None:
+        if "components_" not in vars(self):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def _read(self, X: ArrayLike) -> Table:
+        """New rows, which must have the columns of the fit."""
+        self._require_fit()
+        table, width = as_table(X), self.components_.shape[1]
+        if type(X) is not np.ndarray or "feature_names_in_" in vars(self):
+            validate_data(self, X, reset=False, skip_check_array=True)
+        if table.shape[1] != width:
+            raise ValueError(
+                f"X has {table.shape[1]} features, but {type(self).__name__} is expecting {width} "
+                "features as input. Pass the columns that it was fitted on."
+            )
+        return table
+
+    def _column_factors(self) -> Array | None:
+        """What centered columns are multiplied by, in float64."""
+        scale, weight = vars(self).get("scale_"), self._feature_weight
+        if scale is None:
+            return weight
+        return np.divide(1 if weight is None else weight, scale, dtype=FLOAT64)
+
+    def _centered(self, table: Table, dtype: DType, unit: float = 1) -> tuple[Centered, Array]:
+        """The table as the components see it, and those components, without ignored columns."""
+        shift, remainder, components = self.mean_, self._mean_remainder, self.components_
+        factors = self._column_factors()
+        if unit != 1:
+            factors = np.full(len(shift), 1 / unit) if factors is None else factors / unit
+        if factors is not None and self._feature_weight is not None and not factors.all():
+            used = np.flatnonzero(factors)
+            table, shift, factors = Selected(table, used), shift[used], factors[used]
+            remainder = None if remainder is None else remainder[used]
+            components = components[:, used]
+        matrix = Centered(
+            table,
+            _backends.current(),
+            dtype,
+            np.ascontiguousarray(shift, dtype),
+            None if remainder is None else np.ascontiguousarray(remainder, dtype),
+            None if factors is None else factors.astype(dtype, copy=False),
+        )
+        return matrix, np.ascontiguousarray(components, dtype)
+
+    def _result_dtype(self, table: Table) -> DType:
+        return table.dtype if self.components_.dtype == FLOAT32 else FLOAT64
+
+    def _whitening_deviations(self) -> Array:
+        """What whitening divides by: infinite for rounding noise, which so whitens to 0."""
+        deviations = self._score_deviations[: len(self.components_)]
+        return np.where(deviations > 0, np.hypot(deviations, math.sqrt(self.whiten_eps)), np.inf)
+
+    def transform(self, X: ArrayLike) -> Array:
+        """Project rows on the components.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            Rows with the columns of the fit.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+            The scores: float32 if the model and `X` both are, and float64 otherwise.
+
+        Examples
+        --------
+        >>> from fastpca import PCA
+        >>> PCA(1).fit([[0, 0], [3, 4], [6, 8]]).transform([[9, 12]]).round(6)
+        array([[10.]])
+        """
+        table = self._read(X)
+        matrix, components = self._centered(table, self._result_dtype(table))
+        if not self.whiten:
+            return matrix.project(components)
+        return matrix.project(components, factors=(1 / self._whitening_deviations()))
+
+    def inverse_transform(self, X: ArrayLike) -> Array:
+        """Map scores back to the columns and units of the data.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_components)
+            Scores, as `transform` gives them.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The rows that have those scores and lie in the span of the components.
+
+        Examples
+        --------
+        >>> from fastpca import PCA
+        >>> PCA(1).fit([[0, 0], [3, 4], [6, 8]]).inverse_transform([[10]]).round(6)
+        array([[ 9., 12.]])
+        """
+        self._require_fit()
+        one_row = np.ndim(X) == 1
+        scores = as_table(np.asarray(X)[None] if one_row else X, least_columns=0)
+        if scores.shape[1] != len(self.components_):
+            raise ValueError(
+                f"X has {scores.shape[1]} columns, but the model has {len(self.components_)} "
+                "components. Pass scores, as transform gives them."
+            )
+        dtype, loadings = self._result_dtype(scores), self.components_
+        if self.whiten:
+            loadings = loadings * np.nan_to_num(self._whitening_deviations(), posinf=0)[:, None]
+        if (factors := self._column_factors()) is not None:
+            loadings = loadings / np.where(factors > 0, factors, np.inf)
+        vectors = np.ascontiguousarray(loadings, dtype).T
+        rows = Centered(scores, _backends.current(), dtype).project(vectors, offsets=self.mean_)
+        return rows[0] if one_row else rows
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        return stamp(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(unstamp(state))
+
+
+class _NameReader(BaseEstimator):
+    """A stand-in on which scikit-learn records column names."""

@@ -1,0 +1,287 @@
+"""Arithmetic on one block of rows, by the SIMD kernels."""
+
+from libc.math cimport INFINITY, isfinite
+from libc.stdint cimport uintptr_t
+
+from kernels cimport FASTPCA_PADDING, Kernels, RunningTotals, fastpca_kernels
+
+include "views.pxi"
+
+cdef const Kernels *single = fastpca_kernels(b"baseline", 4)
+cdef const Kernels *double_ = fastpca_kernels(b"baseline", 8)
+cdef str selected = "baseline"
+
+
+def instruction_sets():
+    """The instruction sets that this CPU runs, slowest first."""
+    return [
+        name for name in ("baseline", "avx2", "avx512")
+        if fastpca_kernels(name.encode(), 8) != NULL
+    ]
+
+
+def instruction_set():
+    """The instruction set in use."""
+    return selected
+
+
+def use_instruction_set(str name):
+    """Switch every later call to the kernels of one instruction set."""
+    global single, double_, selected
+    if name not in instruction_sets():
+        raise ValueError(f"This CPU cannot run {name!r}. Choose from {instruction_sets()}.")
+    single, double_ = fastpca_kernels(name.encode(), 4), fastpca_kernels(name.encode(), 8)
+    selected = name
+
+
+cdef inline const Kernels *kernels_for(int kind) noexcept:
+    return single if kind == cnp.NPY_FLOAT else double_
+
+
+cdef inline ptrdiff_t padded(ptrdiff_t width) noexcept:
+    return (width + FASTPCA_PADDING - 1) // FASTPCA_PADDING * FASTPCA_PADDING
+
+
+cdef inline double entry(const void *entries, ptrdiff_t index, int kind) noexcept nogil:
+    if kind == cnp.NPY_FLOAT:
+        return (<const float *>entries)[index]
+    return (<const double *>entries)[index]
+
+
+cdef bint all_finite(const void *entries, ptrdiff_t count, ptrdiff_t step, int kind) noexcept nogil:
+    cdef ptrdiff_t i
+    for i in range(count):
+        if not isfinite(entry(entries, i * step, kind)):
+            return False
+    return True
+
+
+cdef class Totals:
+    """Float64 sums over blocks: moments, and with `products` a scatter or Gram matrix."""
+
+    cdef cnp.ndarray storage
+    cdef RunningTotals running
+    cdef double *triangle
+    cdef ptrdiff_t width, stride
+    cdef cnp.npy_intp size
+
+    def __cinit__(self, ptrdiff_t width, bint products):
+        self.width = width
+        # Rows a power of two apart would share cache sets.
+        self.stride = padded(width) + (8 if width > 48 else 0)
+        self.size = (3 + products * padded(width)) * self.stride
+        cdef cnp.npy_intp spare = self.size + 8
+        self.storage = cnp.PyArray_ZEROS(1, &spare, cnp.NPY_DOUBLE, 0)
+        cdef double *start = <double *>cnp.PyArray_DATA(self.storage)
+        start += (-<uintptr_t>start & 63) // sizeof(double)
+        self.running = RunningTotals(start, start + self.stride, start + 2 * self.stride)
+        self.triangle = start + 3 * self.stride if products else NULL
+
+    def add_rows(self, block, band=None):
+        """Sum over the block's rows. Threads may fill disjoint bands of the matrix at once."""
+        cdef int kind = block_type(block)
+        return self._add(transposed(view_of_block(block, kind)), kind, band, True)
+
+    def add_columns(self, block, band=None):
+        """Add the block's share of the Gram matrix."""
+        cdef int kind = block_type(block)
+        return self._add(view_of_block(block, kind), kind, band, False)
+
+    cdef bint _add(self, View a, int kind, band, bint with_moments) except -1:
+        cdef ptrdiff_t first = 0, last = self.width
+        if band is not None:
+            first, last = band.start, band.stop
+        if a.width != self.width or first % FASTPCA_PADDING or not 0 <= first < last <= a.width:
+            raise ValueError("The block or the band does not match the totals.")
+        cdef const Kernels *kernels = kernels_for(kind)
+        # Only the last band reads every column.
+        cdef RunningTotals *running = &self.running if with_moments and last == a.width else NULL
+        cdef Scratch scratch = new_scratch(kernels.scatter_scratch(last, self.triangle != NULL))
+        with nogil:
+            if self.triangle != NULL:
+                kernels.scatter(&a, first, last, self.triangle, self.stride, running, scratch.bytes)
+            else:
+                kernels.moments(&a, &self.running, scratch.bytes)
+        return running == NULL or all_finite(running.sums, a.width, 1, cnp.NPY_DOUBLE)
+
+    def merge(self, Totals other not None):
+        """Add the totals of other blocks."""
+        if other.size != self.size:
+            raise ValueError("Totals of different shapes cannot merge.")
+        cdef double *ours = self.running.sums
+        cdef const double *theirs = other.running.sums
+        cdef ptrdiff_t i
+        with nogil:
+            for i in range(self.size):
+                ours[i] += theirs[i]
+
+    def matrix(self):
+        """The products, valid in the lower triangle."""
+        if self.triangle == NULL:
+            return None
+        cdef cnp.npy_intp[2] shape = [self.width, self.width]
+        cdef cnp.npy_intp[2] strides = [self.stride * sizeof(double), sizeof(double)]
+        cdef cnp.ndarray view = cnp.PyArray_New(
+            cnp.ndarray, 2, shape, cnp.NPY_DOUBLE, strides, self.triangle, 0,
+            cnp.NPY_ARRAY_WRITEABLE, None,
+        )
+        cnp.set_array_base(view, self.storage)
+        return view
+
+    def summarize(self, cnp.ndarray shift, double weight):
+        """Move the totals from about `shift` to about the mean, or leave them if it is None.
+
+        Returns the fields of a Summary.
+        """
+        cdef ptrdiff_t i, j, width = self.width
+        cdef int kind = cnp.NPY_DOUBLE if shift is None else entry_type(shift)
+        cdef const void *shifts = entries_of(shift, width, kind)
+        means, remainders, all_squares = new_vector(width), new_vector(width), new_vector(width)
+        cdef double *mean = <double *>cnp.PyArray_DATA(means)
+        cdef double *remainder = <double *>cnp.PyArray_DATA(remainders)
+        cdef double *squares = <double *>cnp.PyArray_DATA(all_squares)
+        cdef double *sums = self.running.sums
+        cdef double start, step, as_read, least = INFINITY, total = 0
+        cdef bint drifted = False
+        with nogil:
+            for i in range(width):
+                start = entry(shifts, i, kind) if shifts != NULL else 0
+                step = sums[i] / weight if shifts != NULL else 0
+                mean[i] = start + step
+                remainder[i] = (start - mean[i]) + step
+                as_read = self.running.squares[i]
+                if self.triangle != NULL:
+                    as_read = self.triangle[i * self.stride + i]
+                    for j in range(i + 1):
+                        self.triangle[i * self.stride + j] -= step * sums[j]
+                squares[i] = max(as_read - step * sums[i], 0)
+                drifted |= as_read > 4 * squares[i]
+                total += as_read
+                if self.running.magnitudes[i] != 0:
+                    least = min(least, as_read)
+        return means, remainders, all_squares, self.matrix(), least, total, drifted
+
+
+def project(block, cnp.ndarray vectors not None, cnp.ndarray out not None):
+    """out = block @ vectors.T. Returns whether the block was finite, as far as that shows."""
+    cdef int kind = block_type(block)
+    cdef View a = view_of_block(block, kind), b = view_of(vectors, kind), to = view_of(out, kind)
+    if not cnp.PyArray_ISCARRAY(out) or (to.width, to.depth, b.depth) != (a.width, b.width, a.depth):
+        raise ValueError("The block, the vectors and the output do not match.")
+    multiply_views(a, b, out, kind)
+    # A NaN or an infinity spoils every score of its row, so one column shows it.
+    cdef bint finite
+    with nogil:
+        finite = b.width == 0 or all_finite(to.data, a.width, b.width, kind)
+    return finite
+
+
+def back_project(block, cnp.ndarray weights not None, cnp.ndarray out not None):
+    """out = weights @ block."""
+    cdef int kind = block_type(block)
+    cdef View a = view_of(weights, kind), b = transposed(view_of_block(block, kind))
+    cdef View to = view_of(out, kind)
+    if to.depth > 1 and to.depth_stride != 1 or not cnp.PyArray_ISWRITEABLE(out):
+        raise ValueError("The output must be writable, with contiguous rows.")
+    if (to.width, to.depth, a.depth) != (a.width, b.width, b.depth):
+        raise ValueError("The block, the weights and the output do not match.")
+    multiply_views(a, b, out, kind)
+
+
+def matmul(cnp.ndarray left not None, cnp.ndarray right not None):
+    """left @ right, on the calling thread alone."""
+    cdef int kind = entry_type(left)
+    cdef View a = view_of(left, kind), b = transposed(view_of(right, kind))
+    if a.depth != b.depth:
+        raise ValueError("The factors do not match.")
+    # The kernels read the wider factor in place only when it comes first.
+    cdef bint swap = a.depth_stride == 1 and b.depth_stride == 1 and a.width < b.width
+    if swap:
+        a, b = b, a
+    out = new_matrix(a.width, b.width, kind)
+    multiply_views(a, b, out, kind)
+    return out.T if swap else out
+
+
+cdef int multiply_views(View a, View b, cnp.ndarray out, int kind) except -1:
+    if a.width == 0 or b.width == 0 or a.depth == 0:
+        out.fill(0)
+        return 0
+    cdef const Kernels *kernels = kernels_for(kind)
+    cdef Scratch scratch = new_scratch(kernels.product_scratch(&a, &b))
+    cdef void *to = cnp.PyArray_DATA(out)
+    cdef ptrdiff_t stride = cnp.PyArray_STRIDE(out, 0) // cnp.PyArray_ITEMSIZE(out)
+    with nogil:
+        kernels.multiply(&a, &b, to, stride, scratch.bytes)
+    return 0
+
+
+def normal_product(block, cnp.ndarray vectors not None):
+    """vectors @ block.T @ block, for a block that has no remainder and no scale."""
+    cdef int kind = block_type(block)
+    cdef View a = view_of_block(block, kind), v = view_of(vectors, kind)
+    if a.by_depth.remainder != NULL or a.by_depth.scale != NULL:
+        raise ValueError("Fold the remainder and the scale into the vectors.")
+    if v.depth != a.depth or not cnp.PyArray_ISCARRAY_RO(vectors) or 0 in (a.width, v.width):
+        raise ValueError("The block and the vectors do not match.")
+    cdef bint row_major = a.depth_stride == 1
+    out = new_matrix(v.width, a.depth, kind) if row_major else new_matrix(a.depth, v.width, kind)
+    cdef const Kernels *kernels = kernels_for(kind)
+    cdef Scratch scratch = new_scratch(kernels.normal_scratch(v.width, a.depth))
+    cdef void *to = cnp.PyArray_DATA(out)
+    cdef const void *roots = a.by_width.scale
+    a.by_width.scale, v.depth_stride = NULL, 1
+    with nogil:
+        kernels.normal_product(&a, roots, &v, to, scratch.bytes)
+    return out if row_major else out.T
+
+
+def standardize(block, bint column_major=False):
+    """A centered, scaled and weighted copy of the block."""
+    cdef int kind = block_type(block)
+    cdef View a = view_of_block(block, kind)
+    if not column_major:
+        a = transposed(a)
+    cdef ptrdiff_t stride = padded(a.width)
+    out = new_matrix(a.depth, stride, kind)
+    cdef void *to = cnp.PyArray_DATA(out)
+    cdef const Kernels *kernels = kernels_for(kind)
+    with nogil:
+        kernels.standardize(&a, to, stride)
+    return out[:, : a.width].T if column_major else out[:, : a.width]
+
+
+def orient(cnp.ndarray vectors not None, double tie):
+    """Flip rows in place, so that the first entry within `tie` of the largest is positive."""
+    cdef int kind = entry_type(vectors)
+    cdef View a = view_of(vectors, kind)
+    if not cnp.PyArray_ISCARRAY(vectors):
+        raise ValueError("The vectors must be writable and row-major.")
+    cdef const Kernels *kernels = kernels_for(kind)
+    cdef ptrdiff_t i, row_bytes = a.depth * cnp.PyArray_ITEMSIZE(vectors)
+    with nogil:
+        for i in range(a.width):
+            kernels.orient(<char *>a.data + i * row_bytes, a.depth, tie)
+
+
+def leading_eigenvalues(cnp.ndarray diagonal not None, cnp.ndarray beside_squared not None, count):
+    """The largest eigenvalues of a tridiagonal matrix of norm below 1, largest first."""
+    cdef ptrdiff_t size = cnp.PyArray_SIZE(diagonal), wanted = min(count, size)
+    cdef const void *d = entries_of(diagonal, size, cnp.NPY_DOUBLE)
+    cdef const void *e = entries_of(beside_squared, size - 1, cnp.NPY_DOUBLE)
+    values = new_vector(wanted)
+    cdef void *to = cnp.PyArray_DATA(values)
+    with nogil:
+        double_.leading_eigenvalues(d, e, size, to, wanted)
+    return values
+
+
+def extent(cnp.ndarray vector not None):
+    """The least entry, the greatest and the sum, in a tenth of the time of one NumPy reduction."""
+    cdef ptrdiff_t i, length = cnp.PyArray_SIZE(vector)
+    cdef const double *entries = <const double *>entries_of(vector, length, cnp.NPY_DOUBLE)
+    cdef double least = INFINITY, greatest = -INFINITY, total = 0
+    for i in range(length):
+        least, greatest = min(least, entries[i]), max(greatest, entries[i])
+        total += entries[i]
+    return least, greatest, total

@@ -1,0 +1,38 @@
+cdef extern from "kernels.h" nogil:
+    enum:
+        FASTPCA_PADDING
+
+    ctypedef struct Affine:
+        const void *shift
+        const void *remainder
+        const void *scale
+
+    ctypedef struct View:
+        const void *data
+        ptrdiff_t width, depth, width_stride, depth_stride
+        Affine by_width, by_depth
+
+    ctypedef struct RunningTotals "Totals":
+        double *sums
+        double *magnitudes
+        double *squares
+
+    ctypedef struct Kernels:
+        size_t (*scatter_scratch)(ptrdiff_t, int) noexcept nogil
+        size_t (*product_scratch)(const View *, const View *) noexcept nogil
+        size_t (*normal_scratch)(ptrdiff_t, ptrdiff_t) noexcept nogil
+        void (*standardize)(const View *, void *, ptrdiff_t) noexcept nogil
+        void (*moments)(const View *, const RunningTotals *, void *) noexcept nogil
+        void (*scatter)(
+            const View *, ptrdiff_t, ptrdiff_t, double *, ptrdiff_t, const RunningTotals *, void *
+        ) noexcept nogil
+        void (*multiply)(const View *, const View *, void *, ptrdiff_t, void *) noexcept nogil
+        void (*normal_product)(
+            const View *, const void *, const View *, void *, void *
+        ) noexcept nogil
+        void (*orient)(void *, ptrdiff_t, double) noexcept nogil
+        void (*leading_eigenvalues)(
+            const void *, const void *, ptrdiff_t, void *, ptrdiff_t
+        ) noexcept nogil
+
+    const Kernels *fastpca_kernels(const char *instruction_set, int entry_bytes)

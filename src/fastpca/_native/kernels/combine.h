@@ -1,0 +1,55 @@
+/* a b' for a thin a, when b is contiguous in width: sums of b's runs, read where they lie. */
+#ifndef FASTPCA_COMBINE_H
+#define FASTPCA_COMBINE_H
+
+#include "tile.h"
+
+INLINE int suits_combine(const View *b)
+{
+    return b->width_stride == 1 && only_shifts(b->by_width) && only_shifts(b->by_depth)
+           && !(b->by_width.shift && b->by_depth.shift);
+}
+
+/* Every whole tile across b, for one tile's rows of the packed a. */
+INLINE void combine_as(int rows, int shift_by_depth, const real *a, const View *b, TileOutput out,
+                       Lookahead *ahead)
+{
+    const ptrdiff_t depth = b->depth, stride = b->depth_stride;
+    const real *run_shifts = b->by_depth.shift;
+    for (ptrdiff_t j = 0; j < b->width; j += TILE_COLUMNS, out.entries += TILE_COLUMNS) {
+        Tile sums;
+        vector shifts[TILE_VECTORS], x[TILE_VECTORS];
+        const real *from = (const real *)b->data + j;
+        open_tile(sums, rows, TILE_VECTORS, out);
+        UNROLL for (int v = 0; v < TILE_VECTORS; v++)
+            shifts[v] = load_or(b->by_width.shift, j + v * LANES, LANES, 0);
+        for (ptrdiff_t p = 0; p < depth;) {
+            report(ahead, rows * TILE_VECTORS);
+            for (ptrdiff_t last = smaller(p + REPORT_STEPS, depth); p < last; p++, from += stride) {
+                UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
+                    __builtin_prefetch(from + TILE_COLUMNS + v * LANES + LANES - 1);
+                    x[v] = load(from + v * LANES)
+                           - (shift_by_depth ? broadcast(run_shifts[p]) : shifts[v]);
+                }
+                tile_step(sums, rows, TILE_VECTORS, a + p * LANES, panel_stride(depth), x);
+            }
+        }
+        close_tile(sums, rows, TILE_VECTORS, out);
+    }
+}
+
+/* b's width is a multiple of TILE_COLUMNS. */
+static __attribute__((noinline)) void combine(const real *a, const View *b, TileOutput out,
+                                              Lookahead *ahead)
+{
+    int full = out.rows > TILE_ROWS / 2;
+    out.columns = TILE_COLUMNS;
+    if (b->by_depth.shift)
+        full ? combine_as(TILE_ROWS, 1, a, b, out, ahead)
+             : combine_as(TILE_ROWS / 2, 1, a, b, out, ahead);
+    else
+        full ? combine_as(TILE_ROWS, 0, a, b, out, ahead)
+             : combine_as(TILE_ROWS / 2, 0, a, b, out, ahead);
+}
+
+#endif

@@ -1,0 +1,18 @@
+/* Compiled once for each instruction set and precision; the build names the TABLE. */
+#include "bisect.h"
+#include "normal_product.h"
+#include "orient.h"
+#include "scatter.h"
+
+const Kernels TABLE = {
+    .scatter_scratch = scatter_scratch,
+    .product_scratch = product_scratch,
+    .normal_scratch = normal_scratch,
+    .standardize = standardize,
+    .moments = moments,
+    .scatter = scatter,
+    .multiply = multiply,
+    .normal_product = normal_product,
+    .orient = orient,
+    .leading_eigenvalues = leading_eigenvalues,
+};

@@ -1,0 +1,107 @@
+/* The general product a b', with centering and scaling folded into the reading of either. */
+#ifndef FASTPCA_MULTIPLY_H
+#define FASTPCA_MULTIPLY_H
+
+#include "combine.h"
+#include "dots.h"
+
+#define MULTIPLY_A_WIDTH 384
+#define MULTIPLY_B_WIDTH (480 * 8 / ENTRY_BYTES)
+#define MULTIPLY_DEPTH 128
+/* A thin product waits on memory, which serves a few long runs faster than many short ones. */
+#define THIN_WIDTH 32
+#define THIN_DEPTH 48
+#define MULTIPLY_SCRATCH ((MULTIPLY_A_WIDTH + TILE_VECTORS * LANES) * (MULTIPLY_DEPTH + 1))
+
+/* Up to these widths, reading the other operand in place beats packing it. */
+#define COMBINE_WIDTH (3 * TILE_ROWS)
+#define DOTS_WIDTH 64
+
+INLINE int by_row(const View *a, const View *b) { return a->width <= 2 && suits_dots(a, b); }
+
+/* Dot products must be deep enough to repay summing their lanes. */
+INLINE int by_dots(const View *a, const View *b)
+{
+    return b->width <= DOTS_WIDTH && a->depth >= larger(LANES, 2 * b->width) && suits_dots(a, b);
+}
+
+static size_t product_scratch(const View *a, const View *b)
+{
+    ptrdiff_t entries = round_up(a->depth, LANES);
+    if (!by_row(a, b))
+        entries = by_dots(a, b) ? interleaved_size(b->width, b->depth) : MULTIPLY_SCRATCH;
+    return entries * ENTRY_BYTES + CACHE_LINE;
+}
+
+INLINE void multiply_tile(int rows, int vectors, const real *a, const real *b, ptrdiff_t depth,
+                          TileOutput out, Lookahead *ahead)
+{
+    Tile sums;
+    open_tile(sums, rows, vectors, out);
+    tile(sums, rows, vectors, a, b, panel_stride(depth), depth, ahead);
+    close_tile(sums, rows, vectors, out);
+}
+
+static __attribute__((noinline)) void multiply_block(const View *a, const View *b, real *out,
+                                                     ptrdiff_t stride, int add, real *scratch,
+                                                     Lookahead *ahead)
+{
+    ptrdiff_t apart = panel_stride(a->depth), j = 0;
+    Panels b_panels = {scratch, apart, LANES, NULL};
+    Panels a_panels = {scratch + TILE_VECTORS * apart, apart, LANES, NULL};
+    pack(a, &a_panels);
+    if (a->width <= COMBINE_WIDTH && suits_combine(b)) {
+        j = b->width - b->width % TILE_COLUMNS;
+        View whole = slice(b, 0, j, 0, b->depth);
+        for (ptrdiff_t i = 0; i < a->width; i += TILE_ROWS)
+            combine(packed_at(a_panels.entries, apart, i), &whole,
+                    (TileOutput){out + i * stride, stride, a->width - i, j, add}, ahead);
+    }
+    for (ptrdiff_t vectors; j < b->width; j += vectors * LANES) {
+        vectors = tile_vectors(pieces(b->width - j, LANES));
+        View strip = slice(b, j, vectors * LANES, 0, b->depth);
+        pack(&strip, &b_panels);
+        for (ptrdiff_t i = 0; i < a->width; i += TILE_ROWS) {
+            TileOutput to = {out + i * stride + j, stride, a->width - i, strip.width, add};
+            WITH_TILE_SHAPE(multiply_tile, to.rows, vectors, packed_at(a_panels.entries, apart, i),
+                            b_panels.entries, a->depth, to, ahead);
+        }
+    }
+}
+
+/* With `given` NULL, each block of the wider operand prefetches the next. */
+static void multiply_packed(const View *a, const View *b, real *out, ptrdiff_t stride, int add,
+                            real *scratch, Lookahead *given)
+{
+    const ptrdiff_t rows = MULTIPLY_A_WIDTH, columns = MULTIPLY_B_WIDTH;
+    ptrdiff_t most = smaller(a->width, b->width) <= THIN_WIDTH ? THIN_DEPTH : MULTIPLY_DEPTH;
+    ptrdiff_t depth = pieces(a->depth, pieces(a->depth, most));
+    for (ptrdiff_t j = 0; j < b->width; j += columns)
+        for (ptrdiff_t i = 0; i < a->width; i += rows)
+            for (ptrdiff_t p = 0; p < a->depth; p += depth) {
+                View a_block = slice(a, i, rows, p, depth), b_block = slice(b, j, columns, p, depth);
+                int wraps = p + depth >= a->depth;
+                ptrdiff_t next = wraps ? 0 : p + depth;
+                Lookahead own = look_at(
+                    a->width > b->width ? slice(a, i + wraps * rows, rows, next, depth)
+                                        : slice(b, j + wraps * columns, columns, next, depth),
+                    (double)round_up(a_block.width, TILE_ROWS / 2) * round_up(b_block.width, LANES)
+                        * round_up(depth, REPORT_STEPS));
+                multiply_block(&a_block, &b_block, out + i * stride + j, stride, add || p > 0,
+                               scratch, given ? given : &own);
+            }
+}
+
+static void multiply(const View *a, const View *b, void *out, ptrdiff_t stride, void *scratch)
+{
+    if (by_row(a, b)) {
+        dots_by_row(a, b, out, stride, aligned(scratch));
+    } else if (by_dots(a, b)) {
+        Interleaved ready = interleave(b, a->by_depth, aligned(scratch));
+        dots(a, &ready, out, stride, 0, NULL);
+    } else {
+        multiply_packed(a, b, out, stride, 0, aligned(scratch), NULL);
+    }
+}
+
+#endif

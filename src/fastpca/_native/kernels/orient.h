@@ -1,0 +1,36 @@
+/* The sign convention for one component. */
+#ifndef FASTPCA_ORIENT_H
+#define FASTPCA_ORIENT_H
+
+#include "simd.h"
+
+static void orient(void *entries, ptrdiff_t length, double tie)
+{
+    real *x = entries;
+    /* Magnitudes order as their bit patterns do, and an integer maximum vectorizes. */
+    bits peak = 0, no_sign = ((mask)magnitude((vector)~(mask){0}))[0];
+    for (ptrdiff_t i = 0; i < length; i++) {
+        bits pattern;
+        memcpy(&pattern, x + i, sizeof pattern);
+        peak = (pattern & no_sign) > peak ? pattern & no_sign : peak;
+    }
+    real threshold;
+    memcpy(&threshold, &peak, sizeof threshold);
+    threshold *= 1 - tie;
+
+    ptrdiff_t first = 0;
+    for (; first + 64 < length; first += 64) {
+        int reached = 0;
+        for (int i = 0; i < 64; i++)
+            reached |= (x[first + i] >= threshold) | (x[first + i] <= -threshold);
+        if (reached)
+            break;
+    }
+    while (first < length && x[first] < threshold && x[first] > -threshold)
+        first++;
+    if (first < length && x[first] < 0)
+        for (ptrdiff_t i = 0; i < length; i++)
+            x[i] = 0 - x[i]; /* Unlike negation, this leaves zeros positive. */
+}
+
+#endif

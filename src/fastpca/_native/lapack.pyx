@@ -1,0 +1,309 @@
+"""Dense float64 decompositions on SciPy's LAPACK. Matrices are column-major unless noted."""
+
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from libc.limits cimport INT_MAX
+from libc.math cimport isfinite
+from scipy.linalg cimport cython_blas as blas
+from scipy.linalg cimport cython_lapack as lapack
+
+import numpy as np
+
+include "blas_int.pxi"
+
+cnp.import_array()
+
+cdef enum:
+    QR_PANEL = 96
+    REFLECTOR_PANEL = 96
+    COPY_TILE = 32
+
+
+cdef inline double *doubles(cnp.ndarray array) noexcept:
+    return <double *>cnp.PyArray_DATA(array)
+
+
+cdef inline blas_int *integers(cnp.ndarray array) noexcept:
+    return <blas_int *>cnp.PyArray_DATA(array)
+
+
+cdef inline cnp.ndarray new_doubles(cnp.npy_intp count):
+    return cnp.PyArray_EMPTY(1, &count, cnp.NPY_DOUBLE, 0)
+
+
+cdef inline cnp.ndarray new_integers(cnp.npy_intp count):
+    return new_doubles(count)  # Wide enough for either size of integer.
+
+
+cdef inline cnp.ndarray new_matrix(cnp.npy_intp rows, cnp.npy_intp columns):
+    cdef cnp.npy_intp[2] shape = [rows, columns]
+    return cnp.PyArray_ZEROS(2, shape, cnp.NPY_DOUBLE, 1)
+
+
+cdef blas_int as_int(long long count) except -1:
+    """LAPACK's own workspace arithmetic overflows silently, so sizes are computed here."""
+    if count > INT_MAX:
+        raise MemoryError(f"LAPACK cannot address {count} entries. Ask for fewer components.")
+    return <blas_int>count
+
+
+cdef blas_int leading_dimension(cnp.ndarray matrix) except -1:
+    if (
+        cnp.PyArray_NDIM(matrix) != 2
+        or cnp.PyArray_TYPE(matrix) != cnp.NPY_DOUBLE
+        or not cnp.PyArray_ISBEHAVED(matrix)
+        or matrix.shape[0] > 1 and matrix.strides[0] != sizeof(double)
+        or matrix.shape[1] > 1 and matrix.strides[1] < matrix.shape[0] * <int>sizeof(double)
+    ):
+        raise TypeError("Expected a writable, column-major float64 matrix.")
+    return as_int(max(matrix.strides[1] // <int>sizeof(double), matrix.shape[0], 1))
+
+
+cdef int require_finite(bint finite) except -1:
+    # LAPACK may hang on such a matrix, or return garbage and report success.
+    if not finite:
+        raise np.linalg.LinAlgError("A matrix for LAPACK holds NaN or infinity.")
+    return 0
+
+
+cdef int require_success(str routine, blas_int info) except -1:
+    if info != 0:
+        raise np.linalg.LinAlgError(f"LAPACK's {routine} failed with code {info}.")
+    return 0
+
+
+cdef cnp.ndarray copy_lower(cnp.ndarray matrix):
+    """The lower triangle of a square float64 matrix in any layout."""
+    if cnp.PyArray_TYPE(matrix) != cnp.NPY_DOUBLE or cnp.PyArray_NDIM(matrix) != 2:
+        raise TypeError("Expected a float64 matrix.")
+    cdef ptrdiff_t size = matrix.shape[0], i, j, first_i, first_j = 0
+    if matrix.shape[1] != size or size == 0:
+        raise ValueError("Expected a square matrix.")
+    copy = new_matrix(size, size)
+    cdef double *to = doubles(copy)
+    cdef char *start = <char *>cnp.PyArray_DATA(matrix)
+    cdef ptrdiff_t down = matrix.strides[0], across = matrix.strides[1]
+    cdef bint finite = True
+    with nogil:
+        while first_j < size:
+            first_i = first_j
+            while first_i < size:
+                for j in range(first_j, min(first_j + COPY_TILE, size)):
+                    for i in range(max(first_i, j), min(first_i + COPY_TILE, size)):
+                        to[j * size + i] = (<double *>(start + i * down + j * across))[0]
+                        finite &= isfinite(to[j * size + i]) != 0
+                first_i += COPY_TILE
+            first_j += COPY_TILE
+    require_finite(finite)
+    return copy
+
+
+def small_eigenpairs(cnp.ndarray lower not None):
+    """All eigenvalues, largest first, and the eigenvectors as rows, by QR iteration."""
+    vectors = copy_lower(lower)
+    cdef blas_int size = vectors.shape[0], lwork = 34 * size, info, j, one = 1
+    values, work = new_doubles(size), new_doubles(lwork)
+    cdef double *a = doubles(vectors)
+    cdef double *w = doubles(values)
+    cdef double *space = doubles(work)
+    with nogil:
+        lapack.dsyev(b"V", b"L", &size, a, &size, w, space, &lwork, &info)
+        for j in range(size // 2):
+            w[j], w[size - 1 - j] = w[size - 1 - j], w[j]
+            blas.dswap(&size, a + j * size, &one, a + (size - 1 - j) * size, &one)
+    require_success("syev", info)
+    return values, cnp.PyArray_SwapAxes(vectors, 0, 1)
+
+
+def tridiagonalize(cnp.ndarray lower not None):
+    """Q'AQ = T. Returns T's diagonal and off-diagonal, then Q as reflectors and their factors."""
+    reflectors = copy_lower(lower)
+    cdef blas_int size = reflectors.shape[0], lwork = as_int(64LL * size), info
+    diagonal, beside, factors = new_doubles(size), new_doubles(size), new_doubles(size)
+    work = new_doubles(lwork)
+    cdef double *a = doubles(reflectors)
+    cdef double *d = doubles(diagonal)
+    cdef double *e = doubles(beside)
+    cdef double *tau = doubles(factors)
+    cdef double *space = doubles(work)
+    with nogil:
+        lapack.dsytrd(b"L", &size, a, &size, d, e, tau, space, &lwork, &info)
+    require_success("sytrd", info)
+    return diagonal, beside[: size - 1], reflectors, factors[: size - 1]
+
+
+def tridiagonal_eigenpairs(const double[::1] diagonal, const double[::1] beside):
+    """All eigenvalues, smallest first, and the eigenvectors as columns: divide and conquer."""
+    cdef blas_int size = diagonal.shape[0], info
+    cdef blas_int lwork = as_int(1 + 4LL * size + <long long>size * size), liwork = 3 + 5 * size
+    values, vectors = np.array(diagonal), new_matrix(size, size)
+    cdef double[::1] w = values, e = np.append(beside[: size - 1], 0), work = new_doubles(lwork)
+    iwork = new_integers(liwork)
+    cdef double *z = doubles(vectors)
+    cdef blas_int *indices = integers(iwork)
+    with nogil:
+        lapack.dstedc(
+            b"I", &size, &w[0], &e[0], z, &size, &work[0], &lwork, indices, &liwork, &info
+        )
+    require_success("stedc", info)
+    return values, vectors
+
+
+def inverse_iteration(double[::1] diagonal, double[::1] beside, double[::1] values):
+    """Eigenvectors, as columns, for ascending eigenvalues. None if one did not converge."""
+    cdef blas_int size = diagonal.shape[0], count = values.shape[0], info, j
+    if beside.shape[0] != size - 1 or not 0 < count <= size:
+        raise ValueError("The diagonals and the eigenvalues do not match.")
+    vectors, iwork = new_matrix(size, count), new_integers(4 * size)
+    cdef double[::1] work = new_doubles(5 * size)
+    cdef double *z = doubles(vectors)
+    cdef blas_int *block_of = integers(iwork)
+    cdef blas_int *block_ends = block_of + size
+    for j in range(size):
+        block_of[j], block_ends[j] = 1, size
+    with nogil:
+        lapack.dstein(
+            &size, &diagonal[0], &beside[0], &count, &values[0], block_of, block_ends, z, &size,
+            &work[0], block_of + 2 * size, block_of + 3 * size, &info,
+        )
+    return vectors if info == 0 else None
+
+
+def apply_reflectors(cnp.ndarray reflectors not None, const double[::1] factors, cnp.ndarray vectors):
+    """vectors = Q @ vectors, for the Q of `tridiagonalize`.
+
+    LAPACK's ormtr takes 32 reflectors at a time, which leaves gemm at half its speed.
+    """
+    cdef blas_int size = leading_dimension(reflectors), stride = leading_dimension(vectors)
+    cdef blas_int count = vectors.shape[1], first, width, height, i, j, info
+    if vectors.shape[0] != size or factors.shape[0] != size - 1 or reflectors.shape[1] != size:
+        raise ValueError("The reflectors and the vectors do not match.")
+    cdef blas_int panel = min(REFLECTOR_PANEL, max(count, 16))
+    cdef double[::1] v = new_doubles(<long long>size * panel), t = new_doubles(panel * panel)
+    cdef double[::1] w = new_doubles(<long long>panel * count)
+    cdef double *stored = doubles(reflectors)
+    cdef double *z = doubles(vectors)
+    cdef double *column
+    cdef double one = 1, zero = 0, minus_one = -1
+    for first in reversed(range(0, size - 1, panel)):
+        PyErr_CheckSignals()
+        height = size - 1 - first
+        width = min(panel, height)
+        with nogil:
+            for j in range(width):
+                column = stored + <ptrdiff_t>(first + j) * size + first + 1
+                for i in range(height):
+                    v[<ptrdiff_t>j * height + i] = column[i] if i > j else 0
+                # A factor of 0 means no reflection, and its stored column is zero already.
+                v[<ptrdiff_t>j * height + j] = factors[first + j] != 0
+            # The panel is I - V T V', where T is the inverse of triu(V'V) with a halved diagonal.
+            blas.dsyrk(b"U", b"T", &width, &height, &one, &v[0], &height, &zero, &t[0], &width)
+            for j in range(width):
+                t[j * width + j] = 1 / factors[first + j] if factors[first + j] != 0 else 1
+            lapack.dtrtri(b"U", b"N", &width, &t[0], &width, &info)
+            blas.dgemm(
+                b"T", b"N", &count, &width, &height, &one, z + first + 1, &stride, &v[0], &height,
+                &zero, &w[0], &count,
+            )
+            blas.dtrmm(b"R", b"U", b"T", b"N", &count, &width, &one, &t[0], &width, &w[0], &count)
+            blas.dgemm(
+                b"N", b"T", &height, &count, &width, &minus_one, &v[0], &height, &w[0], &count,
+                &one, z + first + 1, &stride,
+            )
+
+
+def extend_triangle(cnp.ndarray triangle not None, cnp.ndarray rows not None):
+    """Replace an upper triangle by the R factor of itself stacked on `rows`, which it consumes."""
+    cdef blas_int lda = leading_dimension(triangle), ldb = leading_dimension(rows)
+    cdef blas_int height = rows.shape[0], size = rows.shape[1], zero = 0, info
+    if triangle.shape[0] != size or triangle.shape[1] != size:
+        raise ValueError("The triangle and the rows do not match.")
+    cdef blas_int panel = min(size, max(4, min(size // 16, 32)))
+    cdef double[::1] t = new_doubles(panel * size), work = new_doubles(panel * size)
+    cdef double *a = doubles(triangle)
+    cdef double *b = doubles(rows)
+    with nogil:
+        lapack.dtpqrt(&height, &size, &zero, &panel, a, &lda, b, &ldb, &t[0], &panel, &work[0], &info)
+    require_success("tpqrt", info)
+
+
+def factor_qr(cnp.ndarray tall not None):
+    """Overwrite a tall matrix with R and Q's reflectors. Returns their block factors."""
+    cdef blas_int lda = leading_dimension(tall), size = tall.shape[1], panel = min(QR_PANEL, size)
+    cdef blas_int first, height, width, rest, info
+    if tall.shape[0] < size:
+        raise ValueError("Expected a tall matrix.")
+    factors = new_matrix(panel, size)
+    cdef double[::1] work = new_doubles(<long long>panel * size)
+    cdef double *corner
+    cdef double *t
+    # One panel at a time, so that Ctrl-C is heard.
+    for first in range(0, size, panel):
+        PyErr_CheckSignals()
+        height, width = tall.shape[0] - first, min(panel, size - first)
+        rest = size - first - width
+        corner = doubles(tall) + <ptrdiff_t>first * lda + first
+        t = doubles(factors) + <ptrdiff_t>first * panel
+        with nogil:
+            lapack.dgeqrt(&height, &width, &width, corner, &lda, t, &panel, &work[0], &info)
+            if rest > 0:
+                lapack.dgemqrt(
+                    b"L", b"T", &height, &rest, &width, &width, corner, &lda, t, &panel,
+                    corner + <ptrdiff_t>width * lda, &lda, &work[0], &info,
+                )
+        require_success("geqrt", info)
+    return factors
+
+
+def apply_q(cnp.ndarray reflectors not None, cnp.ndarray factors not None, cnp.ndarray vectors):
+    """vectors = Q @ vectors, for the Q of `factor_qr`."""
+    cdef blas_int ldv = leading_dimension(reflectors), panel = leading_dimension(factors)
+    cdef blas_int ldc = leading_dimension(vectors), count = vectors.shape[1]
+    cdef blas_int size = reflectors.shape[1], first, height, width, info
+    if vectors.shape[0] != reflectors.shape[0] or factors.shape[1] != size:
+        raise ValueError("The reflectors and the vectors do not match.")
+    cdef double[::1] work = new_doubles(<long long>panel * count + 1)
+    cdef double *v = doubles(reflectors)
+    cdef double *t = doubles(factors)
+    cdef double *c = doubles(vectors)
+    for first in reversed(range(0, size, panel)):
+        PyErr_CheckSignals()
+        height, width = vectors.shape[0] - first, min(panel, size - first)
+        with nogil:
+            lapack.dgemqrt(
+                b"L", b"N", &height, &count, &width, &width, v + <ptrdiff_t>first * ldv + first,
+                &ldv, t + <ptrdiff_t>first * panel, &panel, c + first, &ldc, &work[0], &info,
+            )
+        require_success("gemqrt", info)
+
+
+def square_svd(cnp.ndarray matrix not None, bint divide_and_conquer=True):
+    """Singular values, largest first, and the right singular vectors as rows."""
+    cdef blas_int size = as_int(matrix.shape[0]), info = 1
+    if cnp.PyArray_NDIM(matrix) != 2 or matrix.shape[1] != size:
+        raise ValueError("Expected a square matrix.")
+    require_finite(np.isfinite(matrix).all())
+    cdef long long wanted = 4LL * size * size + 135LL * size
+    divide_and_conquer &= wanted <= INT_MAX
+    cdef blas_int lwork = wanted if divide_and_conquer else as_int(135LL * size)
+    values, right, iwork = new_doubles(size), new_matrix(size, size), new_integers(8 * size)
+    cdef double[::1, :] a = np.array(matrix, dtype=np.float64, order="F")
+    cdef double[::1] work = new_doubles(lwork)
+    cdef double *s = doubles(values)
+    cdef double *vt = doubles(right)
+    cdef blas_int *indices = integers(iwork)
+    with nogil:
+        if divide_and_conquer:
+            lapack.dgesdd(
+                b"O", &size, &size, &a[0, 0], &size, s, &a[0, 0], &size, vt, &size, &work[0],
+                &lwork, indices, &info,
+            )
+        else:
+            lapack.dgesvd(
+                b"N", b"S", &size, &size, &a[0, 0], &size, s, &a[0, 0], &size, vt, &size, &work[0],
+                &lwork, &info,
+            )
+    if info > 0 and divide_and_conquer:
+        return square_svd(matrix, False)
+    require_success("gesdd" if divide_and_conquer else "gesvd", info)
+    return values, right

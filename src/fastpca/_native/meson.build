@@ -1,0 +1,65 @@
+add_languages('c', 'cython', native: false)
+
+instruction_sets = {'baseline': []}
+dispatch_args = []
+if host_machine.cpu_family() == 'x86_64'
+  avx2 = ['-mavx2', '-mfma']
+  instruction_sets += {'avx2': avx2, 'avx512': avx2 + ['-mavx512f', '-mavx512vl', '-mavx512dq']}
+  dispatch_args += '-DFASTPCA_X86'
+endif
+
+tables = []
+foreach name, flags : instruction_sets
+  foreach bytes : ['4', '8']
+    tables += static_library(
+      f'kernels_@name@_@bytes@',
+      'kernels/kernels.c',
+      c_args: flags + ['-ffp-contract=fast', f'-DENTRY_BYTES=@bytes@', f'-DTABLE=fastpca_@name@_@bytes@'],
+      gnu_symbol_visibility: 'hidden',
+    )
+  endforeach
+endforeach
+
+# SciPy 1.18 names the integer type of its BLAS; before that it is a plain int.
+has_blas_int = meson.get_compiler('cython').compiles(
+  'from scipy.linalg.cython_blas cimport blas_int',
+  name: 'SciPy declares blas_int',
+)
+configure_file(
+  input: 'blas_int.pxi.in',
+  output: 'blas_int.pxi',
+  configuration: {
+    'declaration': has_blas_int ? 'from scipy.linalg.cython_blas cimport blas_int' : 'ctypedef int blas_int',
+  },
+)
+
+numpy_headers = run_command(
+  python,
+  '-c', 'import numpy; print(numpy.get_include())',
+  check: true,
+).stdout().strip()
+
+modules = {
+  'blocks': {'sources': ['kernels/dispatch.c'], 'link_with': tables},
+  'lapack': {},
+}
+foreach name, extras : modules
+  python.extension_module(
+    name,
+    name + '.pyx',
+    kwargs: extras,
+    include_directories: 'kernels',
+    c_args: dispatch_args + ['-I' + numpy_headers, '-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION'],
+    cython_args: [
+      '--include-dir', meson.current_build_dir(),
+      '--include-dir', meson.current_source_dir(),
+      '--module-name', 'fastpca._native.' + name,
+      '-X', 'boundscheck=False,wraparound=False,cdivision=True',
+    ],
+    limited_api: '3.11',
+    install: true,
+    subdir: 'fastpca/_native',
+  )
+endforeach
+
+python.install_sources('__init__.py', 'blocks.pyi', 'lapack.pyi', subdir: 'fastpca/_native')

@@ -1,0 +1,95 @@
+# From NumPy arrays to the kernels' views. All that a kernel will touch is checked here first.
+
+cimport numpy as cnp
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+
+from kernels cimport Affine, View
+
+cnp.import_array()
+
+
+cdef inline int entry_type(cnp.ndarray array) except -1:
+    cdef int kind = cnp.PyArray_TYPE(array)
+    if kind != cnp.NPY_FLOAT and kind != cnp.NPY_DOUBLE or not cnp.PyArray_ISBEHAVED_RO(array):
+        raise TypeError("Kernels read aligned float32 or float64 entries in native byte order.")
+    return kind
+
+
+cdef View view_of(cnp.ndarray matrix, int kind) except *:
+    """A matrix with its rows as the width and its columns as the depth."""
+    if cnp.PyArray_NDIM(matrix) != 2 or entry_type(matrix) != kind:
+        raise TypeError("Kernels take matrices of one precision.")
+    cdef ptrdiff_t size = cnp.PyArray_ITEMSIZE(matrix)
+    cdef View view = View(
+        cnp.PyArray_DATA(matrix),
+        cnp.PyArray_DIM(matrix, 0),
+        cnp.PyArray_DIM(matrix, 1),
+        cnp.PyArray_STRIDE(matrix, 0) // size,
+        cnp.PyArray_STRIDE(matrix, 1) // size,
+        Affine(NULL, NULL, NULL),
+        Affine(NULL, NULL, NULL),
+    )
+    # The stride of an axis of length one is free: make the longer axis the contiguous one.
+    if view.width <= 1:
+        view.width_stride = 0 if view.depth_stride == 1 else 1
+    elif view.depth <= 1:
+        view.depth_stride = 0 if view.width_stride == 1 else 1
+    if view.width_stride != 1 and view.depth_stride != 1 and view.width * view.depth > 0:
+        raise ValueError("Kernels take matrices that are contiguous along one axis.")
+    return view
+
+
+cdef const void *entries_of(cnp.ndarray vector, ptrdiff_t length, int kind) except? NULL:
+    if vector is None:
+        return NULL
+    if entry_type(vector) != kind or not cnp.PyArray_IS_C_CONTIGUOUS(vector):
+        raise TypeError("Kernels take contiguous vectors in the precision of the matrix.")
+    if cnp.PyArray_SIZE(vector) != length:
+        raise ValueError(f"Expected {length} entries, not {cnp.PyArray_SIZE(vector)}.")
+    return cnp.PyArray_DATA(vector)
+
+
+cdef View view_of_block(block, int kind) except *:
+    values, shift, remainder, scale, roots = <tuple>block
+    cdef View view = view_of(<cnp.ndarray?>values, kind)
+    view.by_depth.shift = entries_of(shift, view.depth, kind)
+    view.by_depth.remainder = entries_of(remainder, view.depth, kind)
+    view.by_depth.scale = entries_of(scale, view.depth, kind)
+    view.by_width.scale = entries_of(roots, view.width, kind)
+    return view
+
+
+cdef inline int block_type(block) except -1:
+    if not isinstance(block, tuple) or len(block) != 5:
+        raise TypeError("Expected a Block.")
+    return entry_type(<cnp.ndarray?>block[0])
+
+
+cdef inline View transposed(View a) noexcept nogil:
+    return View(a.data, a.depth, a.width, a.depth_stride, a.width_stride, a.by_depth, a.by_width)
+
+
+cdef inline cnp.ndarray new_vector(cnp.npy_intp length):
+    return cnp.PyArray_EMPTY(1, &length, cnp.NPY_DOUBLE, 0)
+
+
+cdef inline cnp.ndarray new_matrix(cnp.npy_intp rows, cnp.npy_intp columns, int kind):
+    cdef cnp.npy_intp[2] shape = [rows, columns]
+    return cnp.PyArray_EMPTY(2, shape, kind, 0)
+
+
+cdef class Scratch:
+    """Bytes from Python's allocator, where tracemalloc sees them."""
+
+    cdef void *bytes
+
+    def __dealloc__(self):
+        PyMem_Free(self.bytes)
+
+
+cdef inline Scratch new_scratch(size_t size):
+    cdef Scratch scratch = Scratch.__new__(Scratch)
+    scratch.bytes = PyMem_Malloc(size)
+    if scratch.bytes == NULL:
+        raise MemoryError(f"Could not allocate {size} bytes of scratch space.")
+    return scratch

@@ -1,0 +1,97 @@
+"""The parameters of a fit, checked once for `decompose` and for the estimators."""
+
+import math
+from numbers import Integral, Real
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from fastpca._errors import InvalidInputError
+
+SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
+NORMALIZERS = ("auto", "QR", "LU", "none")
+
+
+class Request(NamedTuple):
+    """What the user asked of the solvers."""
+
+    n_components: Any
+    svd_solver: str
+    tol: float
+    iterated_power: Any
+    n_oversamples: int
+    power_iteration_normalizer: str
+    random_state: Any
+
+    def check(self) -> None:
+        """Refuse what is wrong whatever the data."""
+        count, solver, tol, power, oversamples, normalizer, seed = self
+        if not (count is None or _is_count(count, 0) or _is_fraction(count) or _is(count, "mle")):
+            refuse("n_components", count, "an integer, a fraction between 0 and 1, 'mle' or None")
+        if not _is(solver, *SOLVERS):
+            refuse("svd_solver", solver, f"one of {SOLVERS}")
+        check_not_negative("tol", tol)
+        if not (_is(power, "auto") or _is_count(power, 0)):
+            refuse("iterated_power", power, "'auto' or an integer of at least 0")
+        if not _is_count(oversamples, 1):
+            refuse("n_oversamples", oversamples, "a positive integer")
+        if not _is(normalizer, *NORMALIZERS):
+            refuse("power_iteration_normalizer", normalizer, f"one of {NORMALIZERS}")
+        if not (seed is None or _is_count(seed, 0) or isinstance(seed, np.random.RandomState)):
+            refuse("random_state", seed, "None, an integer of at least 0 or a RandomState")
+
+    def target(self, n_rows: int, n_columns: int) -> int | float:
+        """How many components to solve for, or what fraction of the variance."""
+        count, solver, most = self.n_components, self.svd_solver, min(n_rows, n_columns)
+        if count is None:
+            return most
+        iterates = solver in ("arpack", "randomized")
+        if not _is_count(count, 0):
+            if iterates:
+                raise ValueError(
+                    f"svd_solver={solver!r} needs a whole number of components, not "
+                    f"n_components={count!r}. Use svd_solver='auto'."
+                )
+            if count != "mle":
+                return float(count)
+            if n_rows < n_columns:
+                raise ValueError(
+                    f"n_components='mle' needs at least as many rows as columns, but there are "
+                    f"{n_rows} and {n_columns}. Give a number of components or a fraction."
+                )
+            return most
+        limit = most - (solver == "arpack")
+        if not iterates <= count <= limit:
+            raise ValueError(
+                f"n_components={count} is out of range: with n_samples={n_rows} and "
+                f"n_features={n_columns} (not counting those of weight 0), svd_solver={solver!r} "
+                f"can keep {int(iterates)} to {limit}. Use such a number, or None to keep all."
+            )
+        return int(count)
+
+
+def refuse(name: str, value: object, wanted: str) -> NoReturn:
+    raise InvalidInputError(f"The {name!r} parameter must be {wanted}, not {value!r}.")
+
+
+def check_flag(name: str, value: object) -> None:
+    if not (value is False or value is True or isinstance(value, np.bool_)):
+        refuse(name, value, "True or False")
+
+
+def check_not_negative(name: str, value: Any) -> None:
+    if not (isinstance(value, (float, Real)) and 0 <= float(value) < math.inf):
+        refuse(name, value, "a finite number of at least 0")
+
+
+def _is(value: object, *names: str) -> bool:
+    return isinstance(value, str) and value in names
+
+
+def _is_count(value: object, least: int) -> bool:
+    # The concrete type comes first because checking an abstract one is slow.
+    return isinstance(value, (int, Integral)) and int(value) >= least
+
+
+def _is_fraction(value: object) -> bool:
+    return isinstance(value, Real) and 0 < float(value) < 1

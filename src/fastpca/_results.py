@@ -1,0 +1,128 @@
+"""What a fit returns, and the plain form in which it is stored."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastpca._types import Array
+
+FORMAT = 1
+
+
+def stamp(state: dict[str, Any]) -> dict[str, Any]:
+    """State for a pickle, with the version of its format."""
+    return {**state, "fastpca_format": FORMAT}
+
+
+def unstamp(state: dict[str, Any]) -> dict[str, Any]:
+    """The state without its version, which must be one that this release reads."""
+    state = dict(state)
+    if (found := state.pop("fastpca_format", None)) != FORMAT:
+        raise ValueError(
+            f"This pickle has format {found}, and this fastpca reads format {FORMAT}. "
+            "Upgrade fastpca to load it."
+        )
+    return state
+
+
+class _Stored:
+    def __getstate__(self) -> dict[str, Any]:
+        return stamp(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(unstamp(state))
+
+
+@dataclass(frozen=True)
+class SolverReport(_Stored):
+    """How a fit was computed.
+
+    Attributes
+    ----------
+    route : {"scatter", "gram", "krylov", "svd", "randomized"}
+        The method that gave the result.
+    reason : str
+        Why it was chosen, and what was tried before it.
+    passes : int
+        Times that the data was read.
+    error : float or None
+        The estimated error, as a multiple of what the accuracy contract allows: at most 1 meets
+        it. None for the randomized route, which makes no estimate.
+
+    Examples
+    --------
+    >>> import fastpca
+    >>> report = fastpca.decompose([[1, 2], [3, 5], [4, 4]], 1).solver_report
+    >>> report.route, report.passes, report.error <= 1
+    ('scatter', 1, True)
+    """
+
+    __module__ = "fastpca"
+
+    route: str
+    reason: str
+    passes: int
+    error: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Decomposition(_Stored):
+    """The result of `decompose`. It and its arrays are read-only.
+
+    Attributes
+    ----------
+    components : ndarray of shape (n_components, n_features)
+        Orthonormal rows, by decreasing variance.
+    singular_values, explained_variance, explained_variance_ratio : ndarray of shape (n_components,)
+        As for `PCA`.
+    score_deviations : ndarray of shape (n_components,)
+        What whitening divides by, in float64: the root of each variance, or 0 for a component
+        that is only rounding noise. It stays finite where the variance overflows.
+    noise_variance : float
+        The mean of the other min(n_samples, n_features) - n_components variances.
+    noise_deviation : float
+        Its root, which stays finite likewise.
+    mean, mean_remainder : ndarray of shape (n_features,)
+        The column means, and what rounding took from them. Zeros with ``center=False``.
+    scale : ndarray of shape (n_features,) or None
+        What ``standardize=True`` divided the columns by.
+    feature_weight : ndarray of shape (n_features,) or None
+        What the columns were then multiplied by.
+    n_samples : int
+        Rows in the data.
+    solver_report : SolverReport
+        How the result was computed.
+
+    Examples
+    --------
+    >>> import fastpca
+    >>> result = fastpca.decompose([[0, 0], [3, 4], [6, 8]], 1)
+    >>> result.components.round(6), result.score_deviations.round(6)
+    (array([[0.6, 0.8]]), array([5.]))
+    """
+
+    __module__ = "fastpca"
+
+    components: Array
+    singular_values: Array
+    explained_variance: Array
+    explained_variance_ratio: Array
+    score_deviations: Array
+    noise_variance: float
+    noise_deviation: float
+    mean: Array
+    mean_remainder: Array
+    scale: Array | None
+    feature_weight: Array | None
+    n_samples: int
+    solver_report: SolverReport
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.__post_init__()

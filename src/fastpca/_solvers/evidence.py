@@ -1,0 +1,42 @@
+"""The number of components by Minka's Laplace approximation (NIPS 2000, equation 30)."""
+
+import math
+
+import numpy as np
+
+from fastpca._types import Array
+
+
+def log_evidence(variances: Array, n_samples: float) -> Array:
+    """For each rank k from 1 to d - 1, given d positive variances, largest first."""
+    d = len(variances)
+    values, ranks = variances / variances[0], np.arange(1, d)
+    noise = np.cumsum(values[::-1])[::-1][1:] / (d - ranks)
+    halves = (d - ranks + 1) / 2
+    prior = np.cumsum([math.lgamma(half) - half * math.log(math.pi) - math.log(2) for half in halves])
+    likelihood = -n_samples / 2 * (np.cumsum(np.log(values[:-1])) + (d - ranks) * np.log(noise))
+
+    # The Hessian has one factor for each pair i < j with i kept. Sums over i run down the ranks.
+    gaps, among_kept, against_noise = np.empty((3, d - 1))
+    for i in range(d - 1):
+        gaps[i] = _log_gaps(values[i], values[i + 1 :]).sum()
+        among_kept[i] = _log_gaps(1 / values[i], 1 / values[:i]).sum()
+        against_noise[i] = _log_gaps(1 / noise[i], 1 / values[: i + 1]).sum()
+    pairs = d * ranks - ranks * (ranks + 1) / 2
+    hessian = np.cumsum(gaps + among_kept) + (d - ranks) * against_noise + pairs * math.log(n_samples)
+    volume = (pairs + ranks) / 2 * math.log(2 * math.pi) - hessian / 2 - ranks / 2 * math.log(n_samples)
+    return prior + likelihood + volume
+
+
+def _log_gaps(larger: float, smaller: Array) -> Array:
+    # A tie leaves a direction flat, and the approximation would give it infinite volume.
+    gaps = larger - smaller
+    return np.log(np.where(gaps > 1e-7 * larger, gaps, larger))
+
+
+def most_likely_rank(variances: Array, is_noise: Array, n_samples: float) -> int:
+    """The rank itself where the data has null directions, since their likelihood is unbounded."""
+    rank = int(np.count_nonzero(~is_noise))
+    if rank < len(variances) or rank <= 1:
+        return max(rank, 1)
+    return int(np.argmax(log_evidence(variances, n_samples))) + 1

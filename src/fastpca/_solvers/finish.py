@@ -1,0 +1,102 @@
+"""The step that every route ends with: rank, null components, signs and the variance left over."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastpca._solvers import contract
+from fastpca._solvers.basis import orthonormalize
+from fastpca._solvers.evidence import most_likely_rank
+from fastpca._solvers.problem import Problem, Spectrum
+from fastpca._sources.interface import Source
+from fastpca._types import EPSILON, FLOAT32, FLOAT64, Array, DType
+
+# Entries this close to the largest tie with it for the choice of sign.
+SIGN_TIE = {FLOAT64: 1e-7, FLOAT32: 1e-4}
+
+
+class Finished(NamedTuple):
+    """In the units of the source."""
+
+    values: Array
+    vectors: Array
+    is_noise: Array | None  # None if no component is.
+    left_over: float
+
+
+def finish(problem: Problem, spectrum: Spectrum, precision: DType) -> Finished:
+    source, (values, vectors, _) = problem.source, spectrum
+    found = len(values)
+    count = problem.target if isinstance(problem.target, int) else max(found, 1)
+    rounding = _rounding_squares(source)
+    is_noise = _find_noise(source, values, vectors[:found], rounding) if found else None
+    if count > found:
+        vectors = _complete(source, vectors, found, count)
+        values = np.concatenate([values, np.zeros(count - found)])
+        is_noise = (values == 0) if is_noise is None else np.append(is_noise, [True] * (count - found))
+
+    if problem.request.n_components == "mle":
+        flags = np.zeros(count, bool) if is_noise is None else is_noise
+        # With as many rows as columns, centering alone explains the last null direction.
+        free = min(count, source.rows.n_positive - source.center)
+        count = most_likely_rank(values[:free], flags[:free], source.rows.effective_count)
+        left_over = float(values[count:][~flags[count:]].sum())
+        values, vectors, is_noise = values[:count], vectors[:count].copy(), flags[:count]
+    else:
+        left_over = _left_over(source, values, vectors, rounding, precision)
+
+    vectors = np.ascontiguousarray(vectors, source.dtype)
+    source.backend.orient(vectors, SIGN_TIE[source.dtype])
+    return Finished(values, vectors, is_noise, left_over)
+
+
+def _rounding_squares(source: Source) -> Array:
+    """Each column's noise: from storing it, and from the arithmetic that likely produced it."""
+    computed = (4 * EPSILON[source.dtype]) ** 2
+    return source.resolution**2 * source.stored_squares() + computed * source.squares
+
+
+def _find_noise(source: Source, values: Array, vectors: Array, rounding: Array) -> Array | None:
+    """Which components are no larger than the rounding of the columns that they load on."""
+    _, greatest, total = source.backend.extent(rounding)
+    n = source.rows.n_positive
+    ceiling = greatest**0.5 + (total / n) ** 0.5 + contract.ARITHMETIC_NOISE * source.widest**0.5
+    if values[-1] > ceiling**2:
+        return None
+    rounding = np.where(source.squares > 0, rounding, 0)
+    # The second term: with few rows, a component can line up with the noise of many columns.
+    noise = contract.exposures(vectors, rounding)
+    noise += np.einsum("ij,j->i", abs(vectors), np.sqrt(rounding / n))
+    noise += contract.ARITHMETIC_NOISE * contract.exposures(vectors, source.squares)
+    return values <= noise**2
+
+
+def _complete(source: Source, vectors: Array, found: int, count: int) -> Array:
+    """Add null components: first the constant columns, then any directions that are left."""
+    extra = np.random.default_rng(0).standard_normal((count - found, source.shape[1]))
+    constant = np.flatnonzero(source.squares == 0)[: count - found]
+    extra[:, constant] = extra[: len(constant)] = 0
+    extra[np.arange(len(constant)), constant] = 1
+    extra = orthonormalize(extra.astype(vectors.dtype), vectors[:found], source.backend)
+    if len(vectors) < count:
+        return np.concatenate([vectors[:found], extra])
+    vectors[found:] = extra
+    return vectors
+
+
+def _left_over(
+    source: Source, values: Array, vectors: Array, rounding: Array, precision: DType
+) -> float:
+    """The sum of the values that were not kept, or 0 if it is only rounding."""
+    if len(values) >= source.rank_bound:
+        return 0.0
+    difference = source.total - source.backend.extent(values)[2]
+    error = contract.product_error(precision, source.shape[0])
+    if error * source.total <= 10 * contract.TOLERANCE[source.dtype] * difference:
+        return difference
+    # The subtraction cancelled, so measure the residual itself.
+    residual = source.residual(np.ascontiguousarray(vectors, FLOAT64))
+    outside = (1 - np.einsum("ij,ij->j", vectors, vectors, dtype=FLOAT64)).clip(min=0)
+    noise = (rounding + error**2 * source.squares)[source.squares > 0] * outside[source.squares > 0]
+    return residual if residual > math.fsum(noise) else 0.0

@@ -1,0 +1,47 @@
+"""The Gram route: eigenvectors U of AA', then the components as U'A."""
+
+import math
+
+import numpy as np
+
+from fastpca._solvers import contract
+from fastpca._solvers.basis import orthonormalize
+from fastpca._solvers.problem import Problem, Spectrum, Step
+from fastpca._solvers.refine import refine, span
+from fastpca._types import FLOAT64
+
+
+def solve(problem: Problem, step: Step) -> Spectrum | None:
+    source = problem.source
+    gram = source.gram(step.precision)
+    solver = source.backend.eigensolver(gram)
+    count = problem.count_from(solver)
+    values = solver.values(count)
+
+    largest, longest_row = float(values[0]), float(gram.diagonal().max())
+    product = contract.product_error(step.precision, source.shape[1])
+    error = product * math.sqrt(largest * longest_row) + contract.solver_error(len(gram)) * largest
+    # Dividing by a small singular value magnifies what U has of the first vector.
+    leak = (product * longest_row + 2 * contract.DOUBLE_EPSILON * largest) * math.sqrt(largest)
+    positive = np.maximum(values, 1e-100 * largest)
+    allowed = contract.TOLERANCE[source.dtype] * positive
+    allowed_residual = allowed + contract.FLOOR[source.dtype] * largest
+    excess = np.maximum(error / allowed, leak / np.sqrt(positive) / allowed_residual)
+
+    if excess[-1] <= 1:
+        # Rows for null components come with the product, which saves copying the rest.
+        weights = np.zeros((max(count, int(problem.target)), len(gram)))
+        weights[:count] = solver.vectors(count) / np.sqrt(values)[:, None]
+        return Spectrum(values, source.back_project(weights, step.precision), float(excess[-1]))
+    if step.precision is not FLOAT64:
+        return None
+
+    kept = span(solver, len(gram), count, error, source)
+    if kept > 2 * count + 32:
+        return None  # So many vectors would amount to a copy of the data.
+    done = int(np.argmax(excess > 1))
+    vectors = source.back_project(solver.vectors(min(kept, source.shape[1])), FLOAT64)
+    vectors[:done] /= np.sqrt(values[:done])[:, None]
+    vectors[done:] = orthonormalize(vectors[done:], vectors[:done], source.backend)
+    errors = np.where(np.arange(len(vectors)) < done, error, np.inf)
+    return refine(source, solver.values(len(vectors)), vectors, errors, count)

@@ -1,0 +1,93 @@
+"""Block Lanczos with full reorthogonalization and thick restarts, for any symmetric product."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastpca._backends.interface import Backend
+from fastpca._solvers.basis import orthonormalize, project_out, row_norms
+from fastpca._solvers.contract import TOLERANCE
+from fastpca._types import Array, DType
+
+# A lone value just above a flat spectrum needs a few steps to show itself.
+LEAST_STEPS = 4
+
+
+class Converged(NamedTuple):
+    """Ritz pairs, and their residual norms."""
+
+    values: Array
+    vectors: Array
+    residuals: Array
+
+
+def basis_rows(count: int, width: int) -> int:
+    """The size of the basis at which it restarts."""
+    return (2 * -(-count // width) + 20) * width
+
+
+def _steps_to_gain(factor: float, gap: float) -> float:
+    """The degree of the Chebyshev polynomial that gains `factor` across a relative gap."""
+    return math.log(factor) / (2 * math.asinh(math.sqrt(max(gap, 1e-12))))
+
+
+def expected_steps(count: int, width: int, dtype: DType) -> float:
+    """For variances that fall like 1/j."""
+    return count / width + _steps_to_gain(4 / TOLERANCE[dtype], width / max(count, 1)) + 2
+
+
+def lanczos(
+    product: Callable[[Array], Array],
+    locked: Array,
+    count: int,
+    width: int,
+    allowed_residuals: Callable[[Array], Array],
+    budget: float,
+    backend: Backend,
+) -> Converged | None:
+    """Leading eigenpairs of `product` outside the span of the rows of `locked`.
+
+    Given `count` Ritz values, `allowed_residuals` returns bounds for as many as must converge.
+    The result is None as soon as that looks like taking more than `budget` products.
+    """
+    n_locked, length = locked.shape
+    capacity = basis_rows(count, width)
+    rows = np.empty((n_locked + capacity, length))
+    rows[:n_locked] = locked
+    basis, projected = rows[n_locked:], np.zeros((capacity, capacity))
+    image = np.random.default_rng(n_locked).standard_normal((width, length))
+    block = orthonormalize(image, locked, backend)
+    size = steps = 0
+    next_check = count // width + LEAST_STEPS
+
+    while True:
+        newest = slice(size, size + width)
+        basis[newest], size, steps = block, size + width, steps + 1
+        image, coefficients = project_out(product(block), rows[: n_locked + size], backend)
+        projected[newest, :size] = coefficients[:, n_locked:]
+        block = orthonormalize(image, rows[: n_locked + size], backend, steps)
+        if steps < next_check and size + width <= capacity:
+            continue
+
+        solver = backend.eigensolver(projected[:size, :size])
+        values = solver.values(count + width)
+        allowed = allowed_residuals(values[:count])
+        wanted = len(allowed)
+        ritz = solver.vectors(wanted)
+        residuals = row_norms(backend.matmul(ritz[:, newest], backend.matmul(image, block.T)))
+        worst = float((residuals / allowed).max())
+        if worst <= 1:
+            return Converged(values[:wanted], backend.matmul(ritz, basis[:size]), residuals)
+
+        beyond = max(values[wanted + width - 1], 1e-16 * abs(values[0]))
+        steps_left = _steps_to_gain(worst, values[wanted - 1] / beyond - 1)
+        if steps > 2 * budget or steps_left > 1.5 * budget:
+            return None
+        # Convergence speeds up as it goes, so look again early.
+        next_check = steps + max(1, int(0.6 * steps_left))
+        if size + width > capacity:
+            size = count + (capacity - count) // (3 * width) * width
+            basis[:size] = backend.matmul(solver.vectors(size), basis[: newest.stop])
+            projected[:size, :size] = np.diag(solver.values(size))

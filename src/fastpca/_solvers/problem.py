@@ -1,0 +1,48 @@
+"""What every route takes and returns."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastpca._backends.interface import Eigensolver
+from fastpca._parameters import Request
+from fastpca._sources.interface import Source
+from fastpca._types import FLOAT64, Array, DType
+
+
+class Step(NamedTuple):
+    """One attempt in a plan."""
+
+    route: str
+    reason: str
+    precision: DType = FLOAT64  # Of the passes. Small matrices are always float64.
+    budget: float = 0  # Passes after which an iteration gives way to the next step.
+
+
+class Problem(NamedTuple):
+    """A summarized source, and how much of its spectrum is wanted."""
+
+    source: Source
+    target: int | float  # A number of components, or a fraction of the variance.
+    request: Request
+
+    def count_from(self, solver: Eigensolver) -> int:
+        """How many components to compute: none past the rank bound."""
+        bound = self.source.rank_bound
+        if isinstance(self.target, int):
+            return min(self.target, bound)
+        # Strictly above the fraction, even when it is a sum of another fit's rounded ratios.
+        wanted = self.target * (1 + 2.0**-49) * self.source.total
+        cumulative = np.cumsum(solver.values(bound))
+        return min(int(np.searchsorted(cumulative, wanted, side="right")) + 1, bound)
+
+
+class Spectrum(NamedTuple):
+    """Leading squared singular values of a source, and right singular vectors as rows.
+
+    Rows of `vectors` past the last value are spare room.
+    """
+
+    values: Array
+    vectors: Array
+    error: float | None  # As a multiple of what the contract allows.

@@ -1,0 +1,54 @@
+"""Follow a plan until a route meets the contract."""
+
+import math
+import os
+import sys
+
+import numpy as np
+
+from fastpca import _config
+from fastpca._parameters import Request
+from fastpca._results import SolverReport
+from fastpca._solvers import gram, krylov, randomized, scatter, svd
+from fastpca._solvers.finish import Finished, finish
+from fastpca._solvers.plan import Limits, plan
+from fastpca._solvers.problem import Problem, Spectrum
+from fastpca._sources.interface import Source
+
+ROUTES = {
+    "scatter": scatter.solve,
+    "gram": gram.solve,
+    "krylov": krylov.solve,
+    "svd": svd.solve,
+    "randomized": randomized.solve,
+}
+
+MACHINE_BYTES = (
+    math.inf if sys.platform == "win32" else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+)
+
+
+def solve(source: Source, request: Request) -> tuple[Finished, SolverReport]:
+    n, d = source.shape
+    target = request.target(source.rows.n_positive, d)
+    problem = Problem(source, target, request)
+    limits = Limits(_config.current().working_bytes, MACHINE_BYTES)
+    steps = plan(n, d, target, request.svd_solver, request.n_oversamples, source.dtype, limits)
+
+    tried = ""
+    for step in steps:
+        source.summarize(step.precision, scatter=step.route == "scatter")
+        found: Spectrum | None
+        if target and source.rank_bound:
+            found = ROUTES[step.route](problem, step)
+        else:
+            found = Spectrum(np.empty(0), np.empty((0, d)), 0.0)
+        # Only the Krylov route reads `tol`, and it stops when that is met.
+        if found is not None and ((found.error or 0) <= 1 or step.route == "krylov"):
+            finished = finish(problem, found, step.precision)
+            return finished, SolverReport(step.route, step.reason + tried, source.passes, found.error)
+        tried += f"; {step.route} in {step.precision} fell short"
+    raise np.linalg.LinAlgError(
+        f"No route that fits in memory met the accuracy contract{tried}. "
+        "Ask for fewer components, or standardize the columns."
+    )

@@ -1,0 +1,1 @@
+"""Where the rows are, and whole passes over them."""

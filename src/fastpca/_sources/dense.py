@@ -1,0 +1,193 @@
+"""A dense table as the solvers see it: centered, scaled and weighted, in units that are safe."""
+
+import math
+
+import numpy as np
+
+from fastpca._backends.interface import Backend, Summary
+from fastpca._sources.inputs import survey
+from fastpca._sources.passes import Centered, NotFiniteError
+from fastpca._sources.tables import EVERYTHING, Rescaled, Selected, Table
+from fastpca._sources.weights import RowWeights
+from fastpca._types import FLOAT32, FLOAT64, Array, Block, DType
+
+# Sums of squares in this range leave room for every product that the solvers form.
+SAFE_SQUARES = {FLOAT32: (1e-22, 1e28), FLOAT64: (1e-120, 1e120)}
+
+
+def split_mean(mean: Array, remainder: Array, dtype: DType) -> tuple[Array, Array]:
+    """A two-term float64 mean as two terms of `dtype`."""
+    if dtype == FLOAT64:
+        return mean, remainder
+    rounded = mean.astype(dtype)
+    return rounded, ((mean - rounded) + remainder).astype(dtype)
+
+
+class DenseSource:
+    """A `Source` for a table. That protocol documents its attributes and methods."""
+
+    squares: Array
+    widest: float
+    total: float
+    live: Array | None
+    rank_bound: int
+    scatter: Array | None = None
+    precision: DType | None = None
+
+    def __init__(
+        self,
+        table: Table,
+        backend: Backend,
+        rows: RowWeights,
+        feature_weight: Array | None,
+        *,
+        center: bool,
+        standardize: bool,
+    ) -> None:
+        self.table, self.backend, self.rows = table, backend, rows
+        self.feature_weight, self.center, self.standardize = feature_weight, center, standardize
+        self.shape, self.dtype, self.resolution = table.shape, table.dtype, table.resolution
+        self.passes = 0
+        self.exponent = 0
+        # These three are in the units of `table`, whose columns are divided by 2**_exponents.
+        self._mean: Array | None = None
+        self._deviations: Array | None = None
+        self._scale: Array | None = None
+        self._exponents: Array | None = None
+
+    def summarize(self, precision: DType, *, scatter: bool) -> None:
+        if precision is self.precision and scatter <= (self.scatter is not None):
+            return
+        self.scatter = None
+        summary = self._read_safely(precision, scatter)
+        if summary.drifted:
+            self._mean = summary.mean
+            summary = self._read_safely(precision, scatter)
+        self.precision, self.scatter, self.squares = precision, summary.scatter, summary.squares
+        self._mean, self._remainder = summary.mean, summary.remainder
+        if self.standardize or self.feature_weight is not None or self._exponents is not None:
+            self._apply_scale(summary.mean)
+        least, self.widest, self.total = self.backend.extent(self.squares)
+        self.live = None if least > 0 else np.flatnonzero(self.squares)
+        n_live = self.shape[1] if self.live is None else len(self.live)
+        self.rank_bound = min(self.rows.n_positive - self.center, n_live)
+
+    def _read_safely(self, precision: DType, products: bool) -> Summary:
+        least, greatest = SAFE_SQUARES[self.dtype]
+        try:
+            summary = self._read(precision, products)
+            in_range = summary.least_read >= least and summary.total_read <= greatest
+            if in_range or self._exponents is not None:
+                return summary
+        except NotFiniteError:
+            pass
+        self.passes += 1
+        self._exponents = np.frexp(survey(self.table))[1].clip(-1000, 1000)
+        self.table, self._mean = Rescaled(self.table, self._exponents), None
+        return self._read(precision, products)
+
+    def _read(self, precision: DType, products: bool) -> Summary:
+        shift = None
+        if self.center:
+            # A poor pilot costs a second pass, which is dearer with products.
+            pilot_rows = 256 if products else 32
+            shift = self._pilot_mean(precision, pilot_rows) if self._mean is None else self._mean
+            shift = shift.astype(precision, copy=False)
+        self.passes += 1
+        shifted = Centered(self.table, self.backend, precision, shift, roots=self._roots(precision))
+        return Summary(*shifted.totals(products=products).summarize(shift, self.rows.total))
+
+    def _pilot_mean(self, precision: DType, n_rows: int) -> Array:
+        """The mean of a few rows. Summed about one of them, it is exact for a constant column."""
+        rows, roots, weight = self.rows.sample(n_rows)
+        values = self.table.read(rows, EVERYTHING, precision)
+        first, totals = values[0].copy(), self.backend.totals(self.shape[1], False)
+        roots = None if roots is None else roots.astype(precision)
+        if not totals.add_rows(Block(values, first, roots=roots)):
+            raise NotFiniteError
+        return totals.summarize(first, weight)[0]
+
+    def _apply_scale(self, mean: Array) -> None:
+        """Combine standardizing, feature weights and units, so that the widest column is near 1."""
+        norms = np.sqrt(self.squares)
+        scale = np.ones(len(norms)) if self.feature_weight is None else self.feature_weight
+        exponents = 0 if self._exponents is None else self._exponents
+        if self.standardize:
+            # A column that varies only by rounding is constant: scaling it up would invent data.
+            norms[norms <= self.resolution * math.sqrt(self.rows.total) * abs(mean)] = 0
+            self._deviations = norms / math.sqrt(self.rows.freedom)
+            scale, exponents = scale / self._deviations, 0
+        scale, sizes = np.frexp(np.where(norms > 0, scale, 0))
+        sizes = sizes + exponents
+        if norms.any():
+            self.exponent = int((sizes + np.frexp(norms)[1])[norms > 0].max())
+        self._scale = np.ldexp(scale, sizes - self.exponent)
+        self.squares = (norms * self._scale) ** 2
+        if self.scatter is not None:
+            self.scatter *= self._scale
+            self.scatter *= self._scale[:, None]
+
+    def _roots(self, precision: DType) -> Array | None:
+        return None if self.rows.roots is None else self.rows.roots.astype(precision, copy=False)
+
+    def _matrix(self, precision: DType, columns: Array | None = None) -> Centered:
+        """A, or some of its columns, for one more pass."""
+        self.passes += 1
+        shift = remainder = None
+        if self.center and self._mean is not None:
+            shift, remainder = split_mean(self._mean, self._remainder, precision)
+        scale = None if self._scale is None else self._scale.astype(precision, copy=False)
+        table, terms = self.table, [shift, remainder, scale]
+        if columns is not None:
+            table = Selected(table, columns)
+            terms = [None if term is None else term[columns] for term in terms]
+        return Centered(table, self.backend, precision, *terms, self._roots(precision))
+
+    def gram(self, precision: DType) -> Array:
+        return self._matrix(precision).totals(products=True, by_columns=True).matrix()
+
+    def triangle(self) -> Array:
+        return self._matrix(FLOAT64).triangle()
+
+    def copy(self, columns: Array) -> Array:
+        return self._matrix(FLOAT64, columns).copy()
+
+    def back_project(self, weights: Array, precision: DType) -> Array:
+        return self._matrix(precision).back_project(weights.astype(precision, copy=False))
+
+    def normal_product(self, vectors: Array, precision: DType) -> Array:
+        # The scale and the remainder cost less on the vectors than on every entry.
+        matrix = self._matrix(precision)
+        remainder, matrix.remainder, matrix.scale = matrix.remainder, None, None
+        if self._scale is not None:
+            vectors = vectors * self._scale
+        product = matrix.normal_product(np.ascontiguousarray(vectors, precision))
+        if remainder is not None:
+            along = np.einsum("ij,j->i", vectors, remainder)
+            product -= (self.rows.total * along)[:, None] * remainder
+        return product if self._scale is None else product * self._scale
+
+    def score_products(self, vectors: Array, with_image: bool) -> tuple[Array, Array]:
+        return self._matrix(FLOAT64).score_products(vectors, with_image)
+
+    def residual(self, vectors: Array) -> float:
+        return float(self._matrix(FLOAT64).distances(vectors, np.zeros(len(vectors)))[1].sum())
+
+    def stored_squares(self) -> Array:
+        assert self._mean is not None
+        mean = self._mean if self._scale is None else self._mean * self._scale
+        return self.squares + self.rows.total * (mean * mean)
+
+    def mean(self, dtype: DType) -> tuple[Array, Array]:
+        """The mean in the user's units, as its rounded value and the remainder."""
+        assert self._mean is not None
+        return split_mean(self._in_user_units(self._mean), self._in_user_units(self._remainder), dtype)
+
+    def deviations(self) -> Array | None:
+        """What standardizing divides by, in the user's units."""
+        if self._deviations is None:
+            return None
+        return np.where(self._deviations > 0, self._in_user_units(self._deviations), 1.0)
+
+    def _in_user_units(self, values: Array) -> Array:
+        return values if self._exponents is None else np.ldexp(values, self._exponents)

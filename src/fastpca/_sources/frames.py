@@ -1,0 +1,85 @@
+"""pandas and Polars frames as tables. Neither library is imported here."""
+
+from typing import Any
+
+import numpy as np
+
+from fastpca._errors import InvalidInputError
+from fastpca._sources.tables import Index, Table, precision_of, suits_kernels
+from fastpca._types import FLOAT64, Array, DType
+
+
+class _Frame(Table):
+    def __init__(self, frame: Any) -> None:
+        self.frame, self.shape = frame, frame.shape
+        dtypes = list(frame.dtypes)
+        stored = {dtype: self.stored_as(dtype) for dtype in dict.fromkeys(dtypes)}
+        for dtype, numeric in stored.items():
+            if numeric is None:
+                raise InvalidInputError(
+                    f"The input's {self.label(dtypes.index(dtype))} has type {dtype}, and PCA "
+                    "needs real numbers. Convert that column or drop it."
+                )
+        self.dtype, self.resolution = precision_of([d for d in stored.values() if d is not None])
+        whole = self.view() if list(stored.values()) == [self.dtype] else None
+        if whole is not None and whole.dtype == self.dtype and suits_kernels(whole):
+            self.array = whole
+
+    def label(self, column: int) -> str:
+        return f"column {self.frame.columns[column]!r}"
+
+    def stored_as(self, dtype: Any) -> DType | None:
+        """The NumPy type of such a column, or None if it cannot hold real numbers."""
+        raise NotImplementedError
+
+    def view(self) -> Array | None:
+        """The frame as one array, if that needs no copy."""
+        raise NotImplementedError
+
+
+class PandasTable(_Frame):
+    """A pandas DataFrame, nullable and categorical columns included."""
+
+    def stored_as(self, dtype: Any) -> DType | None:
+        if dtype.kind == "O":
+            # Objects and categories may be numbers: reading them will tell.
+            inner = getattr(getattr(dtype, "categories", None), "dtype", FLOAT64)
+            return None if inner.kind in "mMc" else FLOAT64
+        if dtype.kind not in "biuf":
+            return None
+        return np.dtype(getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)))
+
+    def view(self) -> Array | None:
+        first_row = self.frame.iloc[:1]
+        if np.may_share_memory(first_row.to_numpy(), first_row.iloc[:, 0].to_numpy()):
+            return self.frame.to_numpy()
+        return None
+
+    def convert(self, rows: Index, columns: Index, dtype: DType) -> Array:
+        block = self.frame.iloc[rows, columns]
+        try:
+            return block.to_numpy(dtype)
+        except (TypeError, ValueError):
+            # pandas.NA has no float value, and to_numpy casts before it replaces.
+            return block.astype(object).where(block.notna(), np.nan).to_numpy(dtype)
+
+
+class PolarsTable(_Frame):
+    """A Polars DataFrame."""
+
+    def stored_as(self, dtype: Any) -> DType | None:
+        if dtype.is_float() or dtype.is_integer():
+            return np.dtype(str(dtype).lower().replace("128", "64"))
+        return FLOAT64 if dtype.is_numeric() or dtype.to_python() is bool else None
+
+    def view(self) -> Array | None:
+        try:
+            return self.frame.to_numpy(allow_copy=False)
+        except RuntimeError:
+            return None
+
+    def convert(self, rows: Index, columns: Index, dtype: DType) -> Array:
+        block = self.frame[rows, columns]
+        if self.dtype == FLOAT64:
+            block = block.cast(float)
+        return block.to_numpy().astype(dtype, copy=False)

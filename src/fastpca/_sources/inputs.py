@@ -1,0 +1,115 @@
+"""From whatever the user passes to a table and weights, or to an error that says what to do."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastpca._errors import InvalidInputError
+from fastpca._sources.frames import PandasTable, PolarsTable
+from fastpca._sources.tables import EVERYTHING, ArrayTable, Table
+from fastpca._types import FLOAT64, Array
+
+_BLOCK_ENTRIES = 1 << 18
+
+
+def as_table(X: Any, *, least_columns: int = 1) -> Table:
+    """Check the shape and the type. NaN and infinity are found by the first pass."""
+    if type(X) is not np.ndarray:
+        for library, kind in (("pandas", PandasTable), ("polars", PolarsTable)):
+            if isinstance(X, getattr(sys.modules.get(library), "DataFrame", ())):
+                _check_shape(X.shape, 1)
+                return kind(X)
+        if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(X):
+            raise TypeError("Sparse input is not supported. Pass X.toarray().")
+        mask = X.mask if isinstance(X, np.ma.MaskedArray) and X.mask.ndim else None
+        return _array_table(_as_array(X), mask, least_columns)
+    return _array_table(X, None, least_columns)
+
+
+def _as_array(X: Any) -> Array:
+    try:
+        values = np.asarray(X)
+    except ValueError as error:
+        raise ValueError(f"The input's rows must all have one length ({error}).") from None
+    # One word in a list would turn its numbers into text as well.
+    return np.asarray(X, dtype=object) if values.dtype.kind in "SU" else values
+
+
+def _array_table(values: Array, mask: Array | None, least_columns: int) -> Table:
+    if values.ndim != 2 or values.size == 0:
+        _check_shape(values.shape, least_columns)
+    if values.dtype.kind not in "biufOSUT":
+        if values.dtype.kind == "c":
+            raise ValueError(
+                "Complex data not supported. Pass the real and imaginary parts as columns."
+            )
+        raise InvalidInputError(
+            f"The input has type {values.dtype}, and PCA needs real numbers. Convert it first."
+        )
+    return ArrayTable(values, mask)
+
+
+def _check_shape(shape: tuple[int, ...], least_columns: int) -> None:
+    if len(shape) != 2:
+        raise ValueError(
+            f"The input must be 2D, with one row per sample, but its shape is {shape}. Reshape "
+            "your data: (-1, 1) makes one column, (1, -1) one row, and (len(X), -1) flattens rows."
+        )
+    if shape[0] == 0 or shape[1] < least_columns:
+        missing = "sample(s)" if shape[0] == 0 else "feature(s)"
+        raise ValueError(
+            f"The input is empty: it has 0 {missing} (shape={shape}) while a minimum of 1 is "
+            "required. Check the selection that produced it."
+        )
+
+
+def row_blocks(table: Table) -> Iterator[tuple[slice, Array]]:
+    """Blocks in float64, for the rare passes that need no kernel."""
+    step = max(1, _BLOCK_ENTRIES // max(table.shape[1], 1))
+    for start in range(0, table.shape[0], step):
+        rows = slice(start, start + step)
+        yield rows, table.read(rows, EVERYTHING, FLOAT64)
+
+
+def survey(table: Table) -> Array:
+    """Each column's largest magnitude. Raises at the first NaN or infinity, naming its place."""
+    peaks = np.zeros(table.shape[1])
+    for rows, block in row_blocks(table):
+        peaks = np.maximum(peaks, abs(block).max(axis=0))
+        if not np.isfinite(peaks).all():
+            row, column = np.argwhere(~np.isfinite(block))[0].tolist()
+            cause = "NaN (a missing value)" if np.isnan(block[row, column]) else "infinity"
+            raise ValueError(
+                f"The input contains {cause} in {table.label(column)}, first at row index "
+                f"{rows.start + row}. Impute such values, drop their rows, or ignore the column by "
+                "giving it a feature_weight of 0."
+            )
+    return peaks
+
+
+def as_weights(weights: Any, length: int, name: str, each: str) -> Array | None:
+    """Finite, non-negative float64 weights that are not all zero."""
+    if weights is None:
+        return None
+    try:
+        values = np.asarray(weights)
+        values = values.astype(FLOAT64, casting="unsafe" if values.dtype == object else "same_kind")
+    except (ValueError, TypeError) as error:
+        raise InvalidInputError(f"{name} must hold real numbers ({error}).") from None
+    if values.ndim == 0:
+        values = np.full(length, values)
+    if values.shape != (length,):
+        raise ValueError(
+            f"{name} needs one number per {each}, so shape ({length},), not {values.shape}."
+        )
+    usable = np.isfinite(values) & (values >= 0)
+    if not usable.all():
+        index = int(np.argmin(usable))
+        raise ValueError(
+            f"{name} must be finite and not negative, but {each} {index} has {values[index]}."
+        )
+    if not values.any():
+        raise ValueError(f"Every weight in {name} is zero. Give some {each} a positive weight.")
+    return values

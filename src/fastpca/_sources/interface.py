@@ -1,0 +1,59 @@
+"""What the solvers may ask of a source."""
+
+from typing import Protocol
+
+from fastpca._backends.interface import Backend
+from fastpca._sources.weights import RowWeights
+from fastpca._types import Array, DType
+
+
+class Source(Protocol):
+    """The matrix A of the accuracy contract, divided by ``2**exponent``.
+
+    `summarize` comes first. Every other method that returns an array reads the data once.
+    """
+
+    backend: Backend
+    shape: tuple[int, ...]
+    dtype: DType  # Of results.
+    resolution: float  # The relative spacing of the stored numbers.
+    rows: RowWeights
+    center: bool
+    passes: int
+
+    # Known after `summarize`:
+    precision: DType | None  # In which the summary was computed.
+    exponent: int
+    squares: Array  # Of A's columns.
+    widest: float  # The greatest of them.
+    total: float  # Their sum.
+    live: Array | None  # The columns that vary, unless all do.
+    rank_bound: int  # Components past it have no variance, whatever the numbers.
+    scatter: Array | None  # The lower triangle of A'A, if it was asked for.
+
+    def summarize(self, precision: DType, *, scatter: bool) -> None:
+        """Find the column statistics, and if asked the scatter matrix, in one pass."""
+
+    def stored_squares(self) -> Array:
+        """`squares` with the mean left in, which is what the input's rounding is relative to."""
+
+    def gram(self, precision: DType) -> Array:
+        """The lower triangle of AA'."""
+
+    def triangle(self) -> Array:
+        """The R factor of A."""
+
+    def copy(self, columns: Array) -> Array:
+        """These columns of A, in float64."""
+
+    def back_project(self, weights: Array, precision: DType) -> Array:
+        """``weights @ A``."""
+
+    def normal_product(self, vectors: Array, precision: DType) -> Array:
+        """``vectors @ A.T @ A``, as float64."""
+
+    def score_products(self, vectors: Array, with_image: bool) -> tuple[Array, Array]:
+        """For the scores B = A V', the lower triangle of B'B and, if asked, B'A."""
+
+    def residual(self, vectors: Array) -> float:
+        """The sum of squares of A outside the span of these orthonormal vectors."""
