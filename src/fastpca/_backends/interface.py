@@ -15,7 +15,7 @@ class Summary(NamedTuple):
     scatter: Array | None  # Valid in the lower triangle.
     least_read: float  # The least sum of squares about the shift, of columns that vary.
     total_read: float  # The total of those sums.
-    drifted: bool  # The shift was so far from some mean that the correction cancels.
+    retained: float  # The least share of such a sum that is left after moving to the mean.
 
 
 class Totals(Protocol):

@@ -121,7 +121,7 @@ class Totals:
             scatter=self.product - step[:, None] * self.sums if self.products else None,
             least_read=float(xp.min(xp.where(self.magnitudes != 0, as_read, zeros + math.inf))),
             total_read=float(xp.sum(as_read)),
-            drifted=bool(xp.any(as_read > 4 * squares)),
+            retained=float(xp.min(xp.where(as_read > 0, squares / as_read, zeros + 1))),
         )
 
 

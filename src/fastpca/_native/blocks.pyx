@@ -141,8 +141,7 @@ cdef class Totals:
         cdef double *remainder = <double *>cnp.PyArray_DATA(remainders)
         cdef double *squares = <double *>cnp.PyArray_DATA(all_squares)
         cdef double *sums = self.running.sums
-        cdef double start, step, as_read, least = INFINITY, total = 0
-        cdef bint drifted = False
+        cdef double start, step, as_read, least = INFINITY, total = 0, retained = 1
         with nogil:
             for i in range(width):
                 start = entry(shifts, i, kind) if shifts != NULL else 0
@@ -155,11 +154,12 @@ cdef class Totals:
                     for j in range(i + 1):
                         self.triangle[i * self.stride + j] -= step * sums[j]
                 squares[i] = max(as_read - step * sums[i], 0)
-                drifted |= as_read > 4 * squares[i]
+                if squares[i] < retained * as_read:
+                    retained = squares[i] / as_read
                 total += as_read
                 if self.running.magnitudes[i] != 0:
                     least = min(least, as_read)
-        return means, remainders, all_squares, self.matrix(), least, total, drifted
+        return means, remainders, all_squares, self.matrix(), least, total, retained
 
 
 def project(block, cnp.ndarray vectors not None, cnp.ndarray out not None):

@@ -36,6 +36,12 @@ def exposures(vectors: Array, squares: Array) -> Array:
     return np.sqrt(np.einsum("ij,ij,j->i", vectors, vectors, squares))
 
 
+def squares_outside(vectors: Array, squares: Array) -> Array:
+    """Each column's share of `squares` that lies outside the span of orthonormal vectors."""
+    inside = np.einsum("ij,ij->j", vectors, vectors, dtype=FLOAT64)
+    return np.maximum(1 - inside, DOUBLE_EPSILON) * squares
+
+
 def excess(values: Array, errors: Array | float, exposure: Array, dtype: DType) -> Array:
     """Errors in values, as multiples of what is allowed.
 

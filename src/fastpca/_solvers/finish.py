@@ -1,6 +1,5 @@
 """The step that every route ends with: rank, null components, signs and the variance left over."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -91,12 +90,11 @@ def _left_over(
     """The sum of the values that were not kept, or 0 if it is only rounding."""
     if len(values) >= source.rank_bound:
         return 0.0
-    difference = source.total - source.backend.extent(values)[2]
+    difference = source.total - (source.backend.extent(values)[2] if len(values) else 0)
     error = contract.product_error(precision, source.shape[0])
     if error * source.total <= 10 * contract.TOLERANCE[source.dtype] * difference:
         return difference
     # The subtraction cancelled, so measure the residual itself.
     residual = source.residual(np.ascontiguousarray(vectors, FLOAT64))
-    outside = (1 - np.einsum("ij,ij->j", vectors, vectors, dtype=FLOAT64)).clip(min=0)
-    noise = (rounding + error**2 * source.squares)[source.squares > 0] * outside[source.squares > 0]
-    return residual if residual > math.fsum(noise) else 0.0
+    noise = contract.squares_outside(vectors, rounding + error**2 * source.squares)
+    return residual if residual > noise[source.squares > 0].sum() else 0.0

@@ -6,6 +6,7 @@ is wide. In either case it converges the leading ones fully, and the next run st
 
 import math
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,57 +22,72 @@ KEPT_RANGE = 1e-3
 
 
 def solve(problem: Problem, step: Step) -> Spectrum | None:
-    source = problem.source
+    source, (n, d) = problem.source, problem.source.shape
     count = min(int(problem.target), source.rank_bound)
-    width = block_width(count, step.precision)
-    exact = contract.TOLERANCE[source.dtype]
-    tolerance = max(exact / 4, problem.request.tol)
-    rounding = contract.product_error(step.precision, source.shape[0])
+    exact, floor = contract.TOLERANCE[source.dtype], contract.FLOOR[source.dtype]
+    rounding = contract.product_error(step.precision, n)
+    whole = _Goal(
+        exact=exact,
+        tolerance=max(exact / 4, problem.request.tol),
+        score_error=rounding * math.sqrt(source.widest),
+        width=block_width(count, step.precision),
+    )
     product = partial(source.normal_product, precision=step.precision)
-    values, vectors, last_pass = np.empty(0), np.empty((0, source.shape[1])), source.passes + step.budget
-    worst, needs_refining = 0.0, False
+    last_pass = source.passes + step.budget
 
+    values, vectors, worst, resolved = np.empty(0), np.empty((0, d)), 0.0, True
     while len(values) < count:
-        outside = 1 - np.einsum("ij,ij->j", vectors, vectors).clip(max=1 - contract.DOUBLE_EPSILON)
-        reach = math.sqrt((outside * source.squares).max())  # The longest column that is left.
-        allowed = partial(_allowed, reach=reach, rounding=rounding, tolerance=tolerance, exact=exact, width=width)
-        budget = last_pass - source.passes
-        found = lanczos(product, vectors, count - len(values), width, allowed, budget, source.backend)
-        if found is None:
+        longest_left = math.sqrt(contract.squares_outside(vectors, source.squares).max())
+        goal = whole._replace(score_error=rounding * longest_left)
+        left, budget = count - len(values), last_pass - source.passes
+        run = lanczos(product, vectors, left, goal.width, goal.residuals, budget, source.backend)
+        if run is None:
             return None
-        values, vectors = np.concatenate([values, found.values]), np.concatenate([vectors, found.vectors])
-        bounds = exact * abs(found.values) + contract.FLOOR[source.dtype] * values[0]
-        worst = max(worst, float((found.residuals / bounds).max()))
-        needs_refining = _noise(values[0], math.sqrt(source.widest), rounding) > exact * values[-1]
-        if needs_refining and step.precision is not FLOAT64:
+        values = np.concatenate([values, run.values])
+        vectors = np.concatenate([vectors, run.vectors])
+        allowed = exact * abs(run.values) + floor * values[0]
+        worst = max(worst, float((run.residuals / allowed).max()))
+        resolved = whole.resolves(values)
+        if not resolved and step.precision is not FLOAT64:
             return None
 
-    if needs_refining:
+    if not resolved:
         refined = refine(source, values, vectors, np.full(count, np.inf), count)
         return refined._replace(error=max(worst, refined.error or 0))
     order = np.argsort(-values, kind="stable")
     return Spectrum(values[order], vectors[order], worst)
 
 
-def _noise(largest: float, reach: float, rounding: float) -> float:
-    """The residual that rounding alone leaves."""
-    largest = max(largest, (rounding * reach) ** 2)
-    return rounding * reach * math.sqrt(largest) + 16 * contract.DOUBLE_EPSILON * largest
+class _Goal(NamedTuple):
+    """Which Ritz values one run should deliver, and how accurately."""
 
+    exact: float
+    tolerance: float
+    score_error: float  # The rounding in A v, for a unit vector.
+    width: int
 
-def _allowed(
-    values: Array, *, reach: float, rounding: float, tolerance: float, exact: float, width: int
-) -> Array:
-    """Residual bounds for the leading Ritz values that this run should deliver."""
-    noise = _noise(values[0], reach, rounding)
-    if values[0] <= (2 * rounding * reach) ** 2:
-        return np.full(len(values), 4 * noise)  # Only rounding is left.
-    # Values that agree across a whole block may have more copies, which would displace later ones.
-    tied = values[: len(values) - width] - values[width - 1 : -1] <= 8 * exact * values[: len(values) - width] if len(values) > width else np.zeros(0, bool)
-    if tied.any():
-        level = values[np.argmax(tied)]
-        if values[-1] < level * (1 - exact):
-            return np.full(np.count_nonzero(values >= max(level * (1 - 8 * exact), KEPT_RANGE * values[0])), noise)
-    if noise > exact * values[-1] and values[-1] < KEPT_RANGE * values[0]:
-        return np.full(np.count_nonzero(values >= KEPT_RANGE * values[0]), noise)
-    return np.maximum(tolerance * values, noise)
+    def noise(self, largest: float) -> float:
+        """The residual that rounding alone leaves."""
+        largest = max(largest, self.score_error**2)
+        return self.score_error * math.sqrt(largest) + 16 * contract.DOUBLE_EPSILON * largest
+
+    def resolves(self, values: Array) -> bool:
+        return self.noise(values[0]) <= self.exact * values[-1]
+
+    def residuals(self, values: Array) -> Array:
+        """Bounds for as many leading residuals as the run should converge."""
+        noise = self.noise(values[0])
+        if values[0] <= 4 * self.score_error**2:
+            return np.full(len(values), 4 * noise)  # Only rounding is left.
+        cut = KEPT_RANGE * values[0]
+        if tie := self._wide_tie(values):
+            cut = max(cut, tie * (1 - 8 * self.exact))
+        elif self.resolves(values) or values[-1] >= cut:
+            return np.maximum(self.tolerance * values, noise)
+        return np.full(np.count_nonzero(values >= cut), noise)
+
+    def _wide_tie(self, values: Array) -> float | None:
+        """A value that fills a block: unseen copies of it would displace the values after it."""
+        firsts, lasts = values[: max(len(values) - self.width, 0)], values[self.width - 1 : -1]
+        fills = (firsts - lasts <= 8 * self.exact * firsts) & (values[-1] < firsts * (1 - self.exact))
+        return float(firsts[np.argmax(fills)]) if fills.any() else None

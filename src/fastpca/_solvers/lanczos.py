@@ -13,6 +13,7 @@ from fastpca._types import Array, DType
 
 # A lone value just above a flat spectrum needs a few steps to show itself.
 LEAST_STEPS = 4
+MOST_STEPS = 20_000
 
 
 class Converged(NamedTuple):
@@ -61,6 +62,8 @@ def lanczos(
     block = orthonormalize(image, locked, backend)
     size = steps = 0
     next_check = count // width + LEAST_STEPS
+    last_check: tuple[int, float] | None = None
+    budget = min(budget, MOST_STEPS)
 
     while True:
         newest = slice(size, size + width)
@@ -83,10 +86,14 @@ def lanczos(
 
         beyond = max(values[wanted + width - 1], 1e-16 * abs(values[0]))
         steps_left = _steps_to_gain(worst, values[wanted - 1] / beyond - 1)
-        if steps > 2 * budget or steps_left > 1.5 * budget:
+        # The gap misleads among ties, so the progress since the last check may overrule it.
+        if last_check is not None and worst < last_check[1]:
+            rate = math.log(last_check[1] / worst) / (steps - last_check[0])
+            steps_left = min(steps_left, math.log(worst) / rate)
+        if steps > 2 * budget or (steps > budget / 4 and steps_left > 1.5 * budget):
             return None
         # Convergence speeds up as it goes, so look again early.
-        next_check = steps + max(1, int(0.6 * steps_left))
+        last_check, next_check = (steps, worst), steps + max(1, int(min(0.6 * steps_left, steps)))
         if size + width > capacity:
             size = count + (capacity - count) // (3 * width) * width
             basis[:size] = backend.matmul(solver.vectors(size), basis[: newest.stop])

@@ -10,7 +10,7 @@ from fastpca._solvers.refine import refine
 def solve(problem: Problem, step: Step) -> Spectrum:
     source, request = problem.source, problem.request
     count = min(int(problem.target), source.rank_bound)
-    width = min(count + request.n_oversamples, *source.shape)
+    width = min(count + request.n_oversamples, source.rank_bound)
     rounds = request.iterated_power
     if rounds == "auto":
         rounds = 7 if count < 0.1 * min(source.shape) else 4

@@ -13,6 +13,7 @@ from fastpca._types import FLOAT32, FLOAT64, Array, Block, DType
 
 # Sums of squares in this range leave room for every product that the solvers form.
 SAFE_SQUARES = {FLOAT32: (1e-22, 1e28), FLOAT64: (1e-120, 1e120)}
+PILOT_ENTRIES = 1 << 16
 
 
 def split_mean(mean: Array, remainder: Array, dtype: DType) -> tuple[Array, Array]:
@@ -60,7 +61,8 @@ class DenseSource:
             return
         self.scatter = None
         summary = self._read_safely(precision, scatter)
-        if summary.drifted:
+        # A pilot far from the mean cancels digits, which products can spare less than moments.
+        if summary.retained < (1 / 4 if scatter else 1 / 32):
             self._mean = summary.mean
             summary = self._read_safely(precision, scatter)
         self.precision, self.scatter, self.squares = precision, summary.scatter, summary.squares
@@ -89,17 +91,16 @@ class DenseSource:
     def _read(self, precision: DType, products: bool) -> Summary:
         shift = None
         if self.center:
-            # A poor pilot costs a second pass, which is dearer with products.
-            pilot_rows = 256 if products else 32
-            shift = self._pilot_mean(precision, pilot_rows) if self._mean is None else self._mean
+            shift = self._pilot_mean(precision) if self._mean is None else self._mean
             shift = shift.astype(precision, copy=False)
         self.passes += 1
         shifted = Centered(self.table, self.backend, precision, shift, roots=self._roots(precision))
         return Summary(*shifted.totals(products=products).summarize(shift, self.rows.total))
 
-    def _pilot_mean(self, precision: DType, n_rows: int) -> Array:
+    def _pilot_mean(self, precision: DType) -> Array:
         """The mean of a few rows. Summed about one of them, it is exact for a constant column."""
-        rows, roots, weight = self.rows.sample(n_rows)
+        n, d = self.shape
+        rows, roots, weight = self.rows.sample(min(max(n // 32, PILOT_ENTRIES // d, 4), 256))
         values = self.table.read(rows, EVERYTHING, precision)
         first, totals = values[0].copy(), self.backend.totals(self.shape[1], False)
         roots = None if roots is None else roots.astype(precision)

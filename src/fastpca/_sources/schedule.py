@@ -44,7 +44,8 @@ def schedule(load: Load, backend: Backend) -> Schedule:
     step = int(STEP_SECONDS / line_seconds)
     if load.copies:
         step = min(step, COPIED_BYTES // max(line_bytes, 1))
-    affordable = int(min(working_bytes / (4 * threads * max(line_bytes, 1)), length))
+    # Blocks in hand never add up to more than a sliver of the data.
+    affordable = int(min(working_bytes / (4 * max(line_bytes, 1)), length / 16) / threads)
     step = max(step, min(load.least_step, affordable), 1)
     if threads == 1 and step >= length:
         return Schedule(1, [[slice(0, length)]], [None])

@@ -10,6 +10,9 @@ from fastpca._types import EPSILON, FLOAT32, FLOAT64, Array, DType
 Index = slice | Array
 EVERYTHING = slice(None)
 
+# NumPy would turn these objects into floats, and lose their meaning.
+_SILENTLY_CAST = {np.datetime64, np.timedelta64, np.complex64, np.complex128}
+
 
 class Table(ABC):
     """A matrix of numbers that can be read a block at a time."""
@@ -71,8 +74,11 @@ class ArrayTable(Table):
             self.dtype, self.resolution = precision_of([stored])
 
     def convert(self, rows: Index, columns: Index, dtype: DType) -> Array:
+        block = self.values[rows, columns]
+        if block.dtype == object and (kinds := _SILENTLY_CAST & set(map(type, block.flat))):
+            raise TypeError(f"found {kinds.pop().__name__}")
         with np.errstate(over="ignore"):  # The infinity is reported with its column.
-            block = self.values[rows, columns].astype(dtype, order="K")
+            block = block.astype(dtype, order="K")
         if self.mask is not None:
             block[self.mask[rows, columns]] = np.nan
         return block

@@ -1,0 +1,52 @@
+"""Fixtures that the whole suite shares."""
+
+import os
+from pathlib import Path
+
+import hypothesis
+import numpy as np
+import pytest
+
+import fastpca
+from fastpca._build import NATIVE
+from fastpca._solvers import solve
+from fastpca._solvers.problem import Step
+
+hypothesis.settings.register_profile(
+    "quick",
+    max_examples=int(os.environ.get("FASTPCA_TEST_EXAMPLES", "60")),
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=[hypothesis.HealthCheck.function_scoped_fixture],
+)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(params=["native", "numpy"] if NATIVE else ["numpy"])
+def backend(request):
+    with fastpca.config_context(backend=request.param):
+        yield request.param
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def data_folder():
+    if "FASTPCA_TEST_DATA" not in os.environ:
+        pytest.skip("FASTPCA_TEST_DATA is not set")
+    return Path(os.environ["FASTPCA_TEST_DATA"])
+
+
+@pytest.fixture
+def force_route(monkeypatch):
+    """Replace the planner, so that small data reaches a route meant for large data."""
+
+    def force(route, *precisions):
+        steps = [Step(route, "forced", np.dtype(p), 10_000) for p in precisions or [np.float64]]
+        monkeypatch.setattr(solve, "plan", lambda *_: steps)
+
+    return force

@@ -1,0 +1,201 @@
+"""Block arithmetic against longhand NumPy: each instruction set, and the array API reference."""
+
+import array_api_strict
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from oracle import SPECTRA
+
+from fastpca._backends import reference
+from fastpca._backends.interface import Summary
+from fastpca._build import NATIVE
+from fastpca._types import Block
+
+if NATIVE:
+    from fastpca._backends import native
+    from fastpca._native import blocks, lapack
+
+needs_extension = pytest.mark.skipif(not NATIVE, reason="built without the extension")
+
+
+class Under:
+    """A backend, and the conversion of arrays to its kind."""
+
+    def __init__(self, backend, convert):
+        self.backend, self.array = backend, convert
+
+    def block(self, block):
+        return Block(*(None if term is None else self.array(term) for term in block))
+
+
+@pytest.fixture(params=["array API", *(blocks.instruction_sets() if NATIVE else [])])
+def under(request):
+    if request.param == "array API":
+        yield Under(reference, array_api_strict.asarray)
+    else:
+        before = blocks.instruction_set()
+        blocks.use_instruction_set(request.param)
+        yield Under(native, np.asarray)
+        blocks.use_instruction_set(before)
+
+
+# Sizes around the edges of vectors, tiles and cache blocks.
+sizes = st.one_of(st.integers(1, 50), st.sampled_from([64, 129, 257, 390, 500, 777, 1001]))
+
+
+def matrix(rng, rows, columns, dtype):
+    """In either layout, and perhaps a window on a larger matrix."""
+    margin = rng.choice([0, 3])
+    whole = rng.standard_normal((rows + margin, columns + margin))
+    return np.asarray(whole, dtype, order=rng.choice(["C", "F"]))[margin:, margin:]
+
+
+@st.composite
+def cases(draw, terms=(True, True, True, True)):
+    """A block, its value in float64, a generator and a tolerance."""
+    n, d, dtype = draw(sizes), draw(sizes), draw(st.sampled_from([np.float32, np.float64]))
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    block = Block(
+        matrix(rng, n, d, dtype),
+        *(
+            rng.uniform(0.5, 1.5, length).astype(dtype) if allowed and rng.random() < 0.6 else None
+            for length, allowed in zip((d, d, d, n), terms, strict=True)
+        ),
+    )
+    shift, remainder, scale, roots = (
+        np.array([otherwise]) if term is None else term.astype(float)
+        for term, otherwise in zip(block[1:], (0.0, 0.0, 1.0, 1.0), strict=True)
+    )
+    A = (block.values - shift - remainder) * scale * roots[:, None]
+    return block, A, rng, 100 * np.finfo(dtype).eps
+
+
+def assert_near(found, expected, tolerance):
+    assert_allclose(np.asarray(found), expected, rtol=0, atol=tolerance * (1 + abs(expected).max()))
+
+
+@given(cases(), sizes)
+def test_products(under, case, k):
+    block, A, rng, tolerance = case
+    (n, d), dtype, backend = A.shape, block.values.dtype, under.backend
+    vectors, weights = matrix(rng, k, d, dtype), matrix(rng, k, n, dtype)
+    scores, image = under.array(np.empty((n, k), dtype)), under.array(np.empty((k, d), dtype))
+    assert backend.project(under.block(block), under.array(vectors), scores)
+    assert_near(scores, A @ vectors.T, tolerance * 4)
+    backend.back_project(under.block(block), under.array(weights), image)
+    assert_near(image, weights @ A, tolerance * 4)
+    product = backend.matmul(under.array(weights), under.array(block.values))
+    assert_near(product, weights.astype(float) @ block.values, tolerance)
+    assert_near(backend.standardize(under.block(block)), A, tolerance)
+
+
+@given(cases(terms=(True, False, False, True)), st.integers(1, 40))
+def test_normal_product(under, case, k):
+    block, A, rng, tolerance = case
+    vectors = rng.standard_normal((k, A.shape[1])).astype(block.values.dtype)
+    product = under.backend.normal_product(under.block(block), under.array(vectors))
+    assert_near(product, vectors @ A.T @ A, tolerance * 4)
+
+
+@given(cases(terms=(True, False, False, True)), st.booleans())
+def test_totals_merge_and_center(under, case, products):
+    block, A, _, tolerance = case
+    first, second = (under.backend.totals(A.shape[1], products) for _ in range(2))
+    assert first.add_rows(under.block(block))
+    assert second.add_rows(under.block(block))
+    first.merge(second)
+    weights = np.ones(len(A)) if block.roots is None else block.roots.astype(float) ** 2
+    shift = None if block.shift is None else under.array(block.shift)
+    summary = Summary(*first.summarize(shift, 2 * float(weights.sum())))
+
+    mean = np.average(block.values.astype(float), axis=0, weights=weights) * (shift is not None)
+    centered = (block.values - mean) * np.sqrt(2 * weights)[:, None]
+    assert_near(summary.mean, mean, tolerance)
+    assert_near(summary.squares, (centered**2).sum(axis=0), tolerance)
+    assert_allclose(summary.total_read, 2 * (A**2).sum(), rtol=tolerance)
+    if products:
+        assert_near(np.tril(np.asarray(summary.scatter)), np.tril(centered.T @ centered), tolerance)
+
+
+@given(cases())
+def test_gram_by_bands(under, case):
+    block, A, _, tolerance = case
+    totals, cut = under.backend.totals(len(A), True), len(A) // 32 * 16
+    banded = cut and under.backend is not reference
+    for band in [range(cut, len(A)), range(cut)] if banded else [None]:
+        totals.add_columns(under.block(block), band)
+    assert_near(np.tril(np.asarray(totals.matrix())), np.tril(A @ A.T), tolerance)
+
+
+@pytest.mark.parametrize("shape", [(5, 9), (300, 40)], ids=str)
+def test_triangle_and_svd(under, shape, rng):
+    A, backend = rng.standard_normal(shape), under.backend
+    triangle = backend.extend_triangle(None, Block(under.array(A[:3])))
+    triangle = np.asarray(backend.extend_triangle(triangle, Block(under.array(A[3:]))))
+    assert_array_equal(np.tril(triangle, -1), 0)
+    assert_near(triangle.T @ triangle, A.T @ A, 1e-14)
+    solver = backend.svd_solver(under.array(A.copy() if shape[0] < shape[1] else triangle))
+    values, vectors = np.asarray(solver.values(min(shape))), np.asarray(solver.vectors(min(shape)))
+    assert_near(vectors.T * values @ vectors, A.T @ A, 1e-14)
+
+
+@pytest.mark.parametrize("spectrum", [*SPECTRA, "diagonal", "zero"])
+@pytest.mark.parametrize(("size", "count"), [(7, 7), (25, 1), (150, 22), (150, 150)])
+def test_eigensolver(under, spectrum, size, count, rng):
+    j = np.arange(1.0, size + 1)
+    if spectrum in SPECTRA:
+        rotation = np.linalg.qr(rng.standard_normal((size, size))).Q
+        S = rotation * SPECTRA[spectrum](j) ** 2 @ rotation.T
+    else:
+        S = np.diag(rng.permutation(j) % 4 * (spectrum == "diagonal"))
+    expected = np.linalg.eigvalsh(S)[::-1]
+    solver = under.backend.eigensolver(under.array(np.tril(S)))
+    values, vectors = np.asarray(solver.values(count)), np.asarray(solver.vectors(count))
+    assert_near(values, expected[:count], 2e-14)
+    assert_allclose(vectors @ S, values[:, None] * vectors, rtol=0, atol=2e-14 * expected[0] + 1e-15)
+    assert_near(vectors @ vectors.T, np.eye(count), 1e-12)
+
+
+@pytest.mark.parametrize("size", [3, 60])
+@pytest.mark.parametrize("solver", ["eigensolver", "svd_solver"])
+def test_lapack_never_sees_nan(under, solver, size):
+    S = np.eye(size)
+    S[2, 1] = np.nan
+    with pytest.raises(np.linalg.LinAlgError, match="NaN"):
+        getattr(under.backend, solver)(under.array(S))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_orient_and_extent(under, dtype):
+    vectors = np.zeros((3, 200), dtype)
+    vectors[0, [5, 150]], vectors[1, [70, 199]], vectors[2, 199] = (1, -2), (-0.99999, 1), 3
+    expected, oriented = vectors * [[-1], [-1], [1]], under.array(vectors)
+    under.backend.orient(oriented, 1e-4)
+    assert_array_equal(np.asarray(oriented), expected)
+    assert under.backend.extent(under.array(np.array([2.0, -1, 4]))) == (-1, 4, 5)
+
+
+@needs_extension
+def test_the_fallback_svd(rng):
+    A = rng.standard_normal((40, 40))
+    values, vectors = lapack.square_svd(A, divide_and_conquer=False)
+    assert_near(vectors.T * values**2 @ vectors, A.T @ A, 1e-14)
+
+
+@needs_extension
+@pytest.mark.parametrize(
+    "block",
+    [
+        Block(np.ones((4, 3)), shift=np.ones(2)),
+        Block(np.ones((4, 3)), scale=np.ones(3, np.float32)),
+        Block(np.ones((4, 6))[:, ::2]),
+        Block(np.ones((4, 3), int)),
+        Block(np.ones((5, 3))),
+        Block(np.ones((4, 2))),
+    ],
+)
+def test_kernels_refuse_what_would_overrun(block):
+    with pytest.raises((TypeError, ValueError)):
+        blocks.project(block, np.ones((2, 3)), np.empty((4, 2)))

@@ -1,0 +1,154 @@
+"""Every exact route meets the accuracy contract."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from oracle import SPECTRA, assert_exact, precise_variances, prepared, with_spectrum
+
+from fastpca import PCA
+
+pytestmark = pytest.mark.usefixtures("backend")
+dtypes = pytest.mark.parametrize("dtype", [np.float64, np.float32])
+
+
+@dtypes
+@pytest.mark.parametrize("spectrum", SPECTRA)
+@pytest.mark.parametrize("shape", [(30, 5), (6000, 11), (700, 90), (45, 1500), (160, 161)], ids=str)
+def test_default_and_full(shape, spectrum, dtype, rng):
+    for offset in (0, 1e3):
+        X = with_spectrum(shape, spectrum, rng, offset, dtype)
+        for solver in ("auto", "full"):
+            for k in (2, min(min(shape) - 1, 23), None):
+                model = PCA(k, svd_solver=solver).fit(X)
+                assert model.components_.shape == (k or min(shape), shape[1])
+                assert model.components_.dtype == dtype
+                assert model.solver_report_.error <= 1
+                assert_exact(model, X)
+
+
+@dtypes
+@pytest.mark.parametrize("spectrum", SPECTRA)
+@pytest.mark.parametrize(("shape", "order"), [((600, 480), "C"), ((120, 700), "F")], ids=str)
+def test_krylov(shape, order, spectrum, dtype, force_route, rng):
+    force_route("krylov", dtype, np.float64)
+    for k, offset in ((1, 0), (24, 0), (6, 1e3)):
+        X = np.asarray(with_spectrum(shape, spectrum, rng, offset, dtype), order=order)
+        assert_exact(PCA(k).fit(X), X)
+
+
+@given(
+    n=st.integers(2, 70),
+    d=st.integers(1, 70),
+    dtype=st.sampled_from([np.float32, np.float64]),
+    order=st.sampled_from("CF"),
+    solver=st.sampled_from(["auto", "full", "covariance_eigh"]),
+    center=st.booleans(),
+    standardize=st.booleans(),
+    seed=st.integers(0, 2**32),
+)
+def test_any_mix_of_options(n, d, dtype, order, solver, center, standardize, seed):
+    rng = np.random.default_rng(seed)
+    rank = rng.integers(1, d + 1)
+    X = rng.standard_normal((n, rank)) @ rng.standard_normal((rank, d))
+    X = (X + rng.choice([0, 300])) * 10.0 ** rng.uniform(-1, 1, d) ** rng.choice([1, 0, 3])
+    X[:, rng.random(d) < 0.1] = 0.3
+    X = np.asarray(X, dtype, order=order)
+    weights = rng.integers(0, 4, n) * rng.choice([1, 0.01]) + (np.arange(n) < 2)
+    options = {
+        "center": center,
+        "standardize": standardize,
+        "feature_weight": rng.uniform(0.1, 3, d) if rng.random() < 0.5 else None,
+    }
+    sample_weight = weights if rng.random() < 0.5 else None
+    most = min(n if sample_weight is None else np.count_nonzero(weights), d)
+    k = int(rng.integers(1, most + 1))
+    model = PCA(k, svd_solver=solver, **options).fit(X, sample_weight=sample_weight)
+
+    assert_exact(model, X, sample_weight=sample_weight, **options)
+    A, divisor = prepared(X, sample_weight=sample_weight, **options)
+    variances = np.linalg.svd(A, compute_uv=False) ** 2 / divisor
+    tolerance = {"rtol": 1e-3 if dtype == np.float32 else 1e-7, "atol": 1e-7 * variances[0]}
+    assert_allclose(model.explained_variance_, variances[:k], **tolerance)
+    assert_allclose(model.noise_variance_, variances[k:most].sum() / max(most - k, 1), **tolerance)
+
+
+@pytest.mark.parametrize("solver", ["auto", "full"])
+@pytest.mark.parametrize(("shape", "k"), [((120, 32), None), ((120, 32), 9), ((14, 40), 13)])
+def test_columns_in_small_units_are_resolved(shape, k, solver, rng):
+    X = rng.standard_normal(shape) @ rng.standard_normal((shape[1],) * 2)
+    X *= rng.permutation(np.geomspace(1e12, 1e-12, shape[1]))
+    expected = precise_variances(X)
+    model = PCA(k, svd_solver=solver, whiten=True).fit(X)
+    assert_allclose(model.explained_variance_, expected[:k], rtol=1e-7)
+    assert_allclose(model.transform(X).std(axis=0, ddof=1), 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize("route", ["scatter", "krylov", "svd"])
+def test_a_giant_column_hides_neither_components_nor_noise(route, force_route, rng):
+    X = with_spectrum((500, 400), "power law", rng)
+    giant = rng.standard_normal(500)
+    giant -= giant.mean()
+    X -= np.outer(giant, giant @ X / (giant @ giant))
+    expected = np.linalg.svd(X, compute_uv=False) ** 2 / 499
+    force_route(route)
+    model = PCA(6).fit(np.insert(X, 77, 1e11 * giant, axis=1))
+    assert_allclose(model.explained_variance_[1:], expected[:5], rtol=1e-8)
+    assert_allclose(model.noise_variance_, expected[5:].mean(), rtol=1e-6)
+
+
+@dtypes
+@pytest.mark.parametrize("shape", [(40_000, 6), (20_000, 70), (60, 30_000)], ids=str)
+def test_repeated_values_whose_rounding_does_not_average_out(shape, dtype, rng):
+    levels = rng.uniform(0.1, 0.9, shape[1])
+    X = ((rng.random(shape) < 0.5) * levels).astype(dtype)
+    X[:, 1] = X[:, 0] * 1.1 + (rng.random(shape[0]) < 0.01) * 0.1
+    assert_exact(PCA(6).fit(X), X)
+
+
+@dtypes
+def test_an_outlier_among_the_rows_that_estimate_the_mean(dtype, rng):
+    X = rng.standard_normal((600_000, 3)).astype(dtype)
+    X[0, 0] = 1e7
+    assert_exact(PCA(standardize=True).fit(X), X, standardize=True)
+
+
+@dtypes
+@pytest.mark.parametrize("shape", [(300, 40), (40, 300)], ids=str)
+def test_randomized_reports_the_variances_of_its_scores(shape, dtype, rng):
+    X = with_spectrum(shape, "power law", rng, 5, dtype)
+    model = PCA(5, svd_solver="randomized", iterated_power=0, random_state=0).fit(X)
+    covariance = np.cov(model.transform(X).T)
+    assert_allclose(covariance, np.diag(model.explained_variance_), atol=1e-5)
+    assert model.solver_report_.error is None
+    assert_exact(model.set_params(iterated_power=30).fit(X), X)
+
+
+@pytest.mark.parametrize("normalizer", ["auto", "QR", "LU", "none"])
+@pytest.mark.parametrize("spectrum", ["rank four", "steep"])
+def test_randomized_is_accurate_on_a_fast_decay(spectrum, normalizer, rng):
+    X = with_spectrum((200, 60), spectrum, rng)
+    options = {"power_iteration_normalizer": normalizer, "iterated_power": 1, "random_state": 1}
+    model = PCA(3, svd_solver="randomized", **options).fit(X)
+    assert_allclose(model.singular_values_, PCA(3).fit(X).singular_values_, rtol=1e-8)
+
+
+def test_randomized_follows_its_seed(rng):
+    X = rng.standard_normal((100, 80))
+
+    def first_component(seed):
+        return PCA(1, svd_solver="randomized", random_state=seed).fit(X).components_.tobytes()
+
+    assert first_component(3) == first_component(3) != first_component(4)
+    assert first_component(np.random.RandomState(3)) == first_component(np.random.RandomState(3))
+    assert first_component(None) != first_component(None)
+
+
+def test_tol_trades_accuracy_for_passes(force_route, rng):
+    force_route("krylov")
+    X = rng.standard_normal((500, 400))
+    exact, loose = PCA(3).fit(X), PCA(3, tol=1e-3).fit(X)
+    assert loose.solver_report_.passes < exact.solver_report_.passes
+    assert loose.solver_report_.error > 1 >= exact.solver_report_.error
+    assert_allclose(loose.explained_variance_, exact.explained_variance_, rtol=1e-3)

@@ -1,0 +1,62 @@
+"""Real data, against values that other tools publish."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from oracle import assert_exact
+from sklearn.datasets import load_iris
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from fastpca import PCA
+
+pytestmark = pytest.mark.usefixtures("backend")
+
+
+def test_iris():
+    model = PCA().fit(StandardScaler().fit_transform(load_iris().data))
+    assert_allclose(model.singular_values_, [20.923, 11.709, 4.692, 1.763], atol=5e-4)
+    assert_allclose(model.explained_variance_ratio_, [0.730, 0.229, 0.037, 0.005], atol=5e-4)
+
+
+def test_usarrests_as_in_r(data_folder):
+    table = pd.read_csv(data_folder / "usarrests.csv").select_dtypes("number")
+    model = PCA(standardize=True).fit(table)
+    deviations = [1.5748783, 0.9948694, 0.5971291, 0.4164494]
+    assert_allclose(model.explained_variance_**0.5, deviations, atol=5e-8)
+    assert_allclose(model.components_[0], [0.5358995, 0.5831836, 0.2781909, 0.5434321], atol=5e-8)
+
+
+def test_hald_as_in_matlab(data_folder):
+    table = pd.read_csv(data_folder / "hald_cement.csv")[["x1", "x2", "x3", "x4"]]
+    model = PCA(whiten=True).fit(table)
+    assert_allclose(model.explained_variance_, [517.7969, 67.4964, 12.4054, 0.2372], atol=5e-5)
+    assert_allclose((model.transform(table[:3]) ** 2).sum(axis=1), [5.6803, 3.0758, 6.0002], 1e-4)
+
+
+def test_pacific_sst_with_area_weights(data_folder):
+    with np.load(data_folder / "pacific_sst.npz") as data:
+        sst, latitude = data["sst"], data["lat"]
+    weights = np.sqrt(np.cos(np.deg2rad(latitude)))[:, None] * ~np.isnan(sst[0])
+    model = PCA(4, feature_weight=weights.ravel()).fit(sst.reshape(len(sst), -1))
+    assert_allclose(model.explained_variance_ratio_, [0.4899, 0.1292, 0.0713, 0.0639], atol=5e-5)
+    assert_array_equal(model.components_[:, weights.ravel() == 0], 0)
+
+
+def test_tennessee_eastman_in_raw_float32(data_folder):
+    with np.load(data_folder / "tennessee_eastman.npz") as data:
+        X = data["test"][0].astype(np.float32)
+    assert_exact(PCA(11).fit(X), X)
+
+
+@pytest.mark.parametrize(
+    ("model", "accuracy"), [(PCA(50), 0.8875), (PCA(whiten=True), 0.875)], ids=["50", "whitened"]
+)
+def test_faces(model, accuracy, data_folder):
+    with np.load(data_folder / "olivetti_faces.npz") as data:
+        X, y = data["images"].reshape(400, -1), data["subject"]
+    held_out = np.arange(400) % 10 >= 8
+    pipeline = make_pipeline(model, KNeighborsClassifier(1)).fit(X[~held_out], y[~held_out])
+    assert pipeline.score(X[held_out], y[held_out]) == accuracy

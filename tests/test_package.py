@@ -1,0 +1,157 @@
+"""Imports, layers, settings, pickles and documentation."""
+
+import ast
+import doctest
+import os
+import pickle
+import pickletools
+import re
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastpca
+from fastpca import PCA
+from fastpca._build import NATIVE
+
+ROOT = Path(__file__).parents[1]
+SOURCE = ROOT / "src" / "fastpca"
+# A layer may import those before it. Other modules at the top are shared by all.
+LAYERS = ["_native", "_backends", "_sources", "_solvers", "_decompose", "_estimators"]
+ABOVE_ALL = {"__init__", "_show_config"}
+
+
+def run(script, **environment):
+    command = [sys.executable, "-c", script]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("path", sorted(SOURCE.rglob("*.py")), ids=lambda path: path.stem)
+def test_imports_point_downward(path):
+    layer = path.relative_to(SOURCE).parts[0].removesuffix(".py")
+    height = len(LAYERS) if layer in ABOVE_ALL else LAYERS.index(layer) if layer in LAYERS else -1
+    for name in imports(path):
+        package, inner, *_ = [*name.split("."), ""]
+        assert package != "sklearn" or layer == "_estimators", name
+        assert package != "sklearn" or "._" not in name, name
+        if package == "fastpca":
+            assert inner not in LAYERS[height + 1 :], name
+            assert inner != "_native" or layer == "_backends", name
+
+
+def test_only_estimators_load_scikit_learn():
+    script = """if True:
+        import sys, fastpca
+        fastpca.decompose([[1, 2], [3, 5]])
+        fastpca.show_config()
+        assert not {"sklearn", "pandas", "polars"} & set(sys.modules)
+        fastpca.PCA
+        assert "sklearn" in sys.modules
+    """
+    result = run(script)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.skipif(not NATIVE, reason="built without the extension")
+def test_the_environment_chooses_the_kernels_and_a_broken_extension_is_an_error():
+    show = "import fastpca; fastpca.show_config()"
+    assert "baseline" in run(show, FASTPCA_BACKEND="", FASTPCA_SIMD="baseline").stdout
+    assert "cannot run 'avx9'" in run(show, FASTPCA_BACKEND="", FASTPCA_SIMD="avx9").stderr
+    broken = "import sys; sys.modules['fastpca._native.blocks'] = None; " + show
+    assert "fastpca._native.blocks" in run(broken, FASTPCA_BACKEND="").stderr
+    assert "NumPy reference" in run(broken, FASTPCA_BACKEND="numpy").stdout
+
+
+@pytest.mark.parametrize(
+    "option",
+    [{"backend": "gpu"}, {"n_threads": 0}, {"n_threads": 1.5}, {"working_memory": -1}, {"progress": "no"}]
+    + [{"backend": "native"}] * (not NATIVE),
+    ids=str,
+)
+def test_bad_settings_change_nothing(option):
+    before = fastpca.get_config()
+    with pytest.raises(ValueError, match=next(iter(option))):
+        fastpca.set_config(**option)
+    assert fastpca.get_config() == before
+
+
+def test_a_context_is_private_and_ends():
+    before, seen = fastpca.get_config(), []
+    with fastpca.config_context(n_threads=5):
+        fastpca.set_config(working_memory=7)
+        assert fastpca.get_config() == before | {"n_threads": 5, "working_memory": 7}
+        other = threading.Thread(target=lambda: seen.append(fastpca.get_config()))
+        other.start()
+        other.join()
+    assert seen == [before] == [fastpca.get_config()]
+
+
+FRAME = pd.DataFrame({"a": [1.0, 2, 4, 8], "b": [3.0, 1, 2, 2], "c": [0.0, 5, 1, 1]})
+
+
+def test_pickles_round_trip_and_name_nothing_private():
+    model = PCA(2, whiten=True, standardize=True, feature_weight=[1, 2, 1]).fit(FRAME)
+    stored = pickle.dumps([model, fastpca.decompose(FRAME)])
+    texts = [argument for _, argument, _ in pickletools.genops(stored) if isinstance(argument, str)]
+    assert not [text for text in texts if text.startswith("fastpca.")]
+    loaded, result = pickle.loads(stored)
+    assert_array_equal(loaded.transform(FRAME), model.transform(FRAME))
+    assert loaded.solver_report_ == model.solver_report_
+    assert not result.components.flags.writeable
+
+
+def test_pickles_of_format_1_open():
+    model, result = pickle.loads((ROOT / "tests" / "stored" / "format-1.pickle").read_bytes())
+    fresh = PCA(2, whiten=True, standardize=True, feature_weight=[1, 2, 1]).fit(FRAME)
+    assert model.get_params() == fresh.get_params()
+    assert vars(model).keys() == vars(fresh).keys()
+    assert_allclose(model.transform(FRAME), fresh.transform(FRAME))
+    assert_allclose(model.score_samples(FRAME), fresh.score_samples(FRAME))
+    assert_allclose(result.explained_variance, np.linalg.eigvalsh(FRAME.cov())[::-1])
+
+
+def test_a_newer_pickle_is_refused():
+    with pytest.raises(ValueError, match="Upgrade fastpca"):
+        PCA().__setstate__(PCA().__getstate__() | {"fastpca_format": 99})
+
+
+def public_objects():
+    for name in fastpca.__all__:
+        if callable(thing := getattr(fastpca, name)):
+            yield pytest.param(thing, id=name)
+    for name, method in ((name, getattr(PCA, name)) for name in dir(PCA) if name[0] != "_"):
+        if getattr(method, "__module__", "").startswith("fastpca"):
+            yield pytest.param(method, id=f"PCA.{name}")
+
+
+def assert_examples_run(text, name):
+    examples = doctest.DocTestParser().get_doctest(text, {}, name, None, 0)
+    failed, attempted = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples)
+    assert (failed, attempted > 0) == (0, True)
+
+
+@pytest.mark.usefixtures("backend")
+@pytest.mark.parametrize("thing", list(public_objects()))
+def test_docstring_examples(thing):
+    assert_examples_run(thing.__doc__, thing.__name__)
+
+
+@pytest.mark.usefixtures("backend")
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
+def test_examples_in_the_docs(page):
+    blocks = re.findall(r"```pycon\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert_examples_run("\n".join(blocks), page)

@@ -1,0 +1,150 @@
+"""Threads, processes and Ctrl-C."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from oracle import assert_exact, with_spectrum
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import fastpca
+from fastpca import PCA, _threads
+from fastpca._sources.passes import Centered
+
+pytestmark = pytest.mark.usefixtures("backend")
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
+
+CASES = [
+    ((60_000, 30), 4, "auto"),
+    ((3000, 500), None, "auto"),
+    ((100, 20_000), 5, "auto"),
+    ((20_000, 20), None, "full"),
+    ((3000, 400), 3, "randomized"),
+]
+
+
+def data(case):
+    shape = CASES[case][0]
+    return np.random.default_rng(case).standard_normal(shape) * 0.5 ** np.arange(shape[1]).clip(max=8)
+
+
+def fit(case, **config):
+    _, k, solver = CASES[case]
+    with fastpca.config_context(**config):
+        return PCA(k, svd_solver=solver, iterated_power=20, random_state=0).fit(data(case))
+
+
+def blas_threads():
+    return [info["num_threads"] for info in threadpool_info() if info["user_api"] == "blas"]
+
+
+@pytest.mark.parametrize("n_threads", [1, 2, 7])
+@pytest.mark.parametrize("case", range(len(CASES)))
+def test_any_number_of_threads_is_right_and_repeatable(case, n_threads):
+    first, second = (fit(case, n_threads=n_threads) for _ in range(2))
+    assert_exact(first, data(case))
+    assert_array_equal(first.components_, second.components_)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_krylov_on_threads(order, force_route, rng):
+    force_route("krylov")
+    X = np.asarray(with_spectrum((3001, 411), "power law", rng, offset=50), order=order)
+    weights = rng.random(len(X))
+    with fastpca.config_context(n_threads=3):
+        model = PCA(5, standardize=True).fit(X, sample_weight=weights)
+    assert_exact(model, X, standardize=True, sample_weight=weights)
+
+
+def test_overlapping_fits_give_the_same_bits_and_restore_the_blas(backend):
+    before = blas_threads()
+    cases = list(range(len(CASES)))
+    alone = [fit(case, backend=backend) for case in cases]
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(lambda case: fit(case, backend=backend), cases * 2))
+        limited = pool.map(lambda n: fit(1, backend=backend, n_threads=1 + n % 2), range(4))
+        assert all(model.solver_report_.error <= 1 for model in limited)
+    for expected, found in zip(alone * 2, together, strict=True):
+        assert_array_equal(found.components_, expected.components_)
+    assert blas_threads() == before
+
+
+def test_outside_limits_are_honored(monkeypatch):
+    with threadpool_limits(1):
+        assert _threads.available() == 1
+        with fastpca.config_context(n_threads=3):
+            assert _threads.available() == 3
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert _threads.available() == 1
+
+
+@posix
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child():
+    expected = fit(0, n_threads=2)  # The parent's helpers are running now.
+
+    def in_child():
+        assert_array_equal(fit(0, n_threads=2).components_, expected.components_)
+        assert_exact(fit(1, n_threads=2), data(1))
+
+    child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
+    child.start()
+    child.join(120)
+    assert child.exitcode == 0
+
+
+@pytest.mark.parametrize("workers", ["loky", "threading"])
+def test_joblib_workers(workers, backend):
+    def in_worker(X):
+        with fastpca.config_context(backend=backend):
+            return PCA(4).fit(X)
+
+    X = data(0)
+    for model in joblib.Parallel(2, backend=workers)(joblib.delayed(in_worker)(X) for _ in range(2)):
+        assert_exact(model, X)
+
+
+def test_a_thread_can_fit_after_the_main_thread_ends(backend):
+    script = """if True:
+        import threading, numpy, fastpca
+        def fit():
+            threading.main_thread().join()
+            with fastpca.config_context(n_threads=2):
+                print(fastpca.decompose(numpy.eye(200_000, 20), 2).components.shape)
+        threading.Thread(target=fit).start()
+    """
+    environment = {**os.environ, "FASTPCA_BACKEND": backend}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment).strip() == b"(2, 20)"
+
+
+@posix
+@pytest.mark.parametrize("n_threads", [1, 2])
+@pytest.mark.parametrize("solver", ["covariance_eigh", "full"])
+def test_ctrl_c_stops_a_pass_between_steps(solver, n_threads, monkeypatch, rng):
+    # Hundreds of steps over a few hundred distinct numbers.
+    endless = np.lib.stride_tricks.sliding_window_view(rng.random(2_000_400), 400)
+    steps, read_rows, before = [], Centered.rows, blas_threads()
+
+    def interrupt_the_third(self, rows):
+        steps.append(rows)
+        if len(steps) == 3:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return read_rows(self, rows)
+
+    model = PCA(2, svd_solver=solver)
+    with monkeypatch.context() as patch, fastpca.config_context(n_threads=n_threads):
+        patch.setattr(Centered, "rows", interrupt_the_third)
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(endless)
+    assert len(steps) < 12
+    assert max(rows.stop - rows.start for rows in steps) < len(endless) / 10
+    assert blas_threads() == before
+    assert_exact(model.fit(data(0)), data(0))
