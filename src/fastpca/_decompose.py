@@ -112,8 +112,10 @@ def _in_user_units(source: DenseSource, request: Request) -> dict[str, Any]:
     rows, dtype = source.rows, source.dtype
     n_left = min(rows.n_positive, source.shape[1]) - len(values)
     noise_deviation = math.sqrt(left_over / max(n_left, 1) / rows.freedom)
-    norms = np.sqrt(values)
-    singular_values, deviations = norms * math.sqrt(rows.unit), norms / math.sqrt(rows.freedom)
+    singular_values = np.sqrt(values)
+    deviations = singular_values / math.sqrt(rows.freedom)
+    if rows.unit != 1:
+        singular_values *= math.sqrt(rows.unit)
     if source.exponent:
         singular_values = np.ldexp(singular_values, source.exponent)
         deviations = np.ldexp(deviations, source.exponent)

@@ -26,16 +26,16 @@ class Request(NamedTuple):
     def check(self) -> None:
         """Refuse what is wrong whatever the data."""
         count, solver, tol, power, oversamples, normalizer, seed = self
-        if not (count is None or _is_count(count, 0) or _is_fraction(count) or _is(count, "mle")):
+        if not (count is None or _is_count(count, 0) or _is_fraction(count) or _is(count, ("mle",))):
             refuse("n_components", count, "an integer, a fraction between 0 and 1, 'mle' or None")
-        if not _is(solver, *SOLVERS):
+        if not _is(solver, SOLVERS):
             refuse("svd_solver", solver, f"one of {SOLVERS}")
         check_not_negative("tol", tol)
-        if not (_is(power, "auto") or _is_count(power, 0)):
+        if not (_is(power, ("auto",)) or _is_count(power, 0)):
             refuse("iterated_power", power, "'auto' or an integer of at least 0")
         if not _is_count(oversamples, 1):
             refuse("n_oversamples", oversamples, "a positive integer")
-        if not _is(normalizer, *NORMALIZERS):
+        if not _is(normalizer, NORMALIZERS):
             refuse("power_iteration_normalizer", normalizer, f"one of {NORMALIZERS}")
         if not (seed is None or _is_count(seed, 0) or isinstance(seed, np.random.RandomState)):
             refuse("random_state", seed, "None, an integer of at least 0 or a RandomState")
@@ -84,7 +84,7 @@ def check_not_negative(name: str, value: Any) -> None:
         refuse(name, value, "a finite number of at least 0")
 
 
-def _is(value: object, *names: str) -> bool:
+def _is(value: object, names: tuple[str, ...]) -> bool:
     return isinstance(value, str) and value in names
 
 

@@ -68,6 +68,17 @@ class Backend(Protocol):
     def project(self, block: Block, vectors: Array, out: Array, /) -> bool:
         """Set ``out = block @ vectors.T``, and return whether it is finite."""
 
+    def project_few(
+        self,
+        values: object,
+        shift: Array,
+        remainder: Array | None,
+        scale: Array | None,
+        vectors: Array,
+        /,
+    ) -> Array | None:
+        """`project` for a few plain rows, unchecked by the caller. None declines."""
+
     def back_project(self, block: Block, weights: Array, out: Array, /) -> None:
         """Set ``out = weights @ block``."""
 

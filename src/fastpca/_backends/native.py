@@ -14,6 +14,7 @@ from fastpca._native.blocks import (
     normal_product,
     orient,
     project,
+    project_few,
     standardize,
 )
 from fastpca._types import Array, Block
@@ -31,6 +32,7 @@ __all__ = [
     "normal_product",
     "orient",
     "project",
+    "project_few",
     "standardize",
     "svd_solver",
     "totals",

@@ -9,14 +9,16 @@ from fastpca._backends.interface import Eigenpairs, Eigensolver
 from fastpca._native import blocks, lapack
 from fastpca._types import Array
 
-# Up to this size one call of QR iteration is fastest, and the BLAS starts no threads.
+# Up to this size one call of QR iteration is fastest.
 SMALL = 24
+# Below this many flops the BLAS starts no threads, and limiting it would cost more than the call.
+SERIAL_FLOPS = 4 * 64**3
 # Below this many flops the BLAS's threads gain nothing, and then spin where ours need to run.
 THREADED_FLOPS = 3e8
 
 
 def _blas_threads(flops: float) -> AbstractContextManager[None]:
-    if flops <= 4 * SMALL**3:
+    if flops <= SERIAL_FLOPS:
         return nullcontext()
     return _threads.blas_limit(_threads.available() if flops > THREADED_FLOPS else 1)
 
@@ -76,7 +78,7 @@ class _Tridiagonal:
 
     def _inverse_iteration(self, count: int) -> Array | None:
         values = self.known[:count]
-        with _threads.blas_limit(1):
+        with _blas_threads(100 * self.size * count):
             columns = lapack.inverse_iteration(self.diagonal, self.beside, values[::-1].copy())
         if columns is None:
             return None

@@ -134,6 +134,12 @@ def project(block: Block, vectors: Array, out: Array) -> bool:
     return _is_finite(out)
 
 
+def project_few(
+    values: object, shift: Array, remainder: Array | None, scale: Array | None, vectors: Array
+) -> Array | None:
+    return None  # A short path would save little here.
+
+
 @_arithmetic
 def back_project(block: Block, weights: Array, out: Array) -> None:
     out[...] = weights @ standardize(block)

@@ -87,7 +87,7 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def _column_factors(self) -> Array | None:
         """What centered columns are multiplied by, in float64."""
-        scale, weight = vars(self).get("scale_"), self._feature_weight
+        scale, weight = self.__dict__.get("scale_"), self._feature_weight
         if scale is None:
             return weight
         return np.divide(1 if weight is None else weight, scale, dtype=FLOAT64)
@@ -140,11 +140,26 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         >>> PCA(1).fit([[0, 0], [3, 4], [6, 8]]).transform([[9, 12]]).round(6)
         array([[10.]])
         """
+        scores = self._transform_few(X)
+        if scores is not None:
+            return scores
         table = self._read(X)
         matrix, components = self._centered(table, self._result_dtype(table))
-        if not self.whiten:
-            return matrix.project(components)
-        return matrix.project(components, factors=(1 / self._whitening_deviations()))
+        return matrix.project(components, 1 / self._whitening_deviations() if self.whiten else None)
+
+    def _transform_few(self, X: ArrayLike) -> Array | None:
+        """A short path for a few rows of a plain array, which cost less than checking them."""
+        state = self.__dict__
+        if "components_" not in state or "feature_names_in_" in state:
+            return None
+        factors, components = self._column_factors(), self.components_
+        if factors is not None:
+            factors = factors.astype(components.dtype, copy=False)
+        project = _backends.current().project_few
+        scores = project(X, self.mean_, self._mean_remainder, factors, components)
+        if self.whiten and scores is not None:
+            scores /= self._whitening_deviations()
+        return scores
 
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Map scores back to the columns and units of the data.

@@ -11,6 +11,9 @@ cdef const Kernels *single = fastpca_kernels(b"baseline", 4)
 cdef const Kernels *double_ = fastpca_kernels(b"baseline", 8)
 cdef str selected = "baseline"
 
+# Multiply-adds that take less time than sharing them among threads would save.
+cdef double FEW_PRODUCTS = 2e6
+
 
 def instruction_sets():
     """The instruction sets that this CPU runs, slowest first."""
@@ -174,6 +177,27 @@ def project(block, cnp.ndarray vectors not None, cnp.ndarray out not None):
     with nogil:
         finite = b.width == 0 or all_finite(to.data, a.width, b.width, kind)
     return finite
+
+
+def project_few(values, shift, remainder, scale, vectors):
+    """The scores of a few rows in one call, or None if anything needs the general path."""
+    cdef int kind = plain_type(values, 2)
+    if kind < 0 or plain_type(vectors, 2) != kind or plain_type(shift, 1) != kind:
+        return None
+    for term in (remainder, scale):
+        if term is not None and plain_type(term, 1) != kind:
+            return None
+    cdef View a = view_of(values, kind), b = view_of(vectors, kind)
+    if a.depth != b.depth or not 0 < <double>a.width * a.depth * b.width <= FEW_PRODUCTS:
+        return None
+    a.by_depth = Affine(
+        entries_of(shift, a.depth, kind),
+        entries_of(remainder, a.depth, kind),
+        entries_of(scale, a.depth, kind),
+    )
+    out = new_matrix(a.width, b.width, kind)
+    multiply_views(a, b, out, kind)
+    return out if all_finite(cnp.PyArray_DATA(out), a.width, b.width, kind) else None
 
 
 def back_project(block, cnp.ndarray weights not None, cnp.ndarray out not None):

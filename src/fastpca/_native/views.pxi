@@ -15,6 +15,16 @@ cdef inline int entry_type(cnp.ndarray array) except -1:
     return kind
 
 
+cdef inline int plain_type(array, int n_axes) noexcept:
+    """The entry type of a C-contiguous float32 or float64 ndarray, and -1 for anything else."""
+    if not cnp.PyArray_CheckExact(array) or cnp.PyArray_NDIM(array) != n_axes:
+        return -1
+    cdef int kind = cnp.PyArray_TYPE(array)
+    if (kind == cnp.NPY_FLOAT or kind == cnp.NPY_DOUBLE) and cnp.PyArray_ISCARRAY_RO(array):
+        return kind
+    return -1
+
+
 cdef View view_of(cnp.ndarray matrix, int kind) except *:
     """A matrix with its rows as the width and its columns as the depth."""
     if cnp.PyArray_NDIM(matrix) != 2 or entry_type(matrix) != kind:

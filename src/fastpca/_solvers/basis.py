@@ -12,6 +12,10 @@ def row_norms(rows: Array) -> Array:
     return np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
 
 
+def symmetric(lower: Array) -> Array:
+    return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
+
+
 def project_out(rows: Array, basis: Array, backend: Backend) -> tuple[Array, Array]:
     """The rows less their parts along an orthonormal basis, and those parts' coefficients."""
     coefficients = backend.matmul(rows, basis.T)

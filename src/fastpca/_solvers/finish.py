@@ -1,11 +1,11 @@
 """The step that every route ends with: rank, null components, signs and the variance left over."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastpca._solvers import contract
-from fastpca._solvers.basis import orthonormalize
+from fastpca._solvers.basis import orthonormalize, project_out, symmetric
 from fastpca._solvers.evidence import most_likely_rank
 from fastpca._solvers.problem import Problem, Spectrum
 from fastpca._sources.interface import Source
@@ -28,8 +28,7 @@ def finish(problem: Problem, spectrum: Spectrum, precision: DType) -> Finished:
     source, (values, vectors, _) = problem.source, spectrum
     found = len(values)
     count = problem.target if isinstance(problem.target, int) else max(found, 1)
-    rounding = _rounding_squares(source)
-    is_noise = _find_noise(source, values, vectors[:found], rounding) if found else None
+    is_noise = _find_noise(source, values, vectors) if found else None
     if count > found:
         vectors = _complete(source, vectors, found, count)
         values = np.concatenate([values, np.zeros(count - found)])
@@ -43,26 +42,27 @@ def finish(problem: Problem, spectrum: Spectrum, precision: DType) -> Finished:
         left_over = float(values[count:][~flags[count:]].sum())
         values, vectors, is_noise = values[:count], vectors[:count].copy(), flags[:count]
     else:
-        left_over = _left_over(source, values, vectors, rounding, precision)
+        left_over = _left_over(source, values, vectors, precision)
 
     vectors = np.ascontiguousarray(vectors, source.dtype)
     source.backend.orient(vectors, SIGN_TIE[source.dtype])
     return Finished(values, vectors, is_noise, left_over)
 
 
-def _rounding_squares(source: Source) -> Array:
-    """Each column's noise: from storing it, and from the arithmetic that likely produced it."""
-    computed = (4 * EPSILON[source.dtype]) ** 2
-    return source.resolution**2 * source.stored_squares() + computed * source.squares
+def _rounding_squares(source: Source, stored: Any, centered: Any) -> Any:
+    """A column's noise: from storing it, and from the arithmetic that likely produced it."""
+    return source.resolution**2 * stored + (4 * EPSILON[source.dtype]) ** 2 * centered
 
 
-def _find_noise(source: Source, values: Array, vectors: Array, rounding: Array) -> Array | None:
+def _find_noise(source: Source, values: Array, vectors: Array) -> Array | None:
     """Which components are no larger than the rounding of the columns that they load on."""
-    _, greatest, total = source.backend.extent(rounding)
-    n = source.rows.n_positive
-    ceiling = greatest**0.5 + (total / n) ** 0.5 + contract.ARITHMETIC_NOISE * source.widest**0.5
-    if values[-1] > ceiling**2:
+    n, d = source.rows.n_positive, source.shape[1]
+    noisiest = _rounding_squares(source, source.widest_stored(), source.widest)
+    ceiling = (1 + (d / n) ** 0.5) * noisiest**0.5 + contract.ARITHMETIC_NOISE * source.widest**0.5
+    if values[-1] > ceiling * ceiling:
         return None
+    vectors = vectors[: len(values)]
+    rounding = _rounding_squares(source, source.stored_squares(), source.squares)
     rounding = np.where(source.squares > 0, rounding, 0)
     # The second term: with few rows, a component can line up with the noise of many columns.
     noise = contract.exposures(vectors, rounding)
@@ -84,17 +84,25 @@ def _complete(source: Source, vectors: Array, found: int, count: int) -> Array:
     return vectors
 
 
-def _left_over(
-    source: Source, values: Array, vectors: Array, rounding: Array, precision: DType
-) -> float:
+def _left_over(source: Source, values: Array, vectors: Array, precision: DType) -> float:
     """The sum of the values that were not kept, or 0 if it is only rounding."""
     if len(values) >= source.rank_bound:
         return 0.0
     difference = source.total - (source.backend.extent(values)[2] if len(values) else 0)
     error = contract.product_error(precision, source.shape[0])
-    if error * source.total <= 10 * contract.TOLERANCE[source.dtype] * difference:
+    tolerance = 10 * contract.TOLERANCE[source.dtype]
+    if error * source.total <= tolerance * difference:
         return difference
     # The subtraction cancelled, so measure the residual itself.
-    residual = source.residual(np.ascontiguousarray(vectors, FLOAT64))
+    vectors = np.ascontiguousarray(vectors, FLOAT64)
+    if source.scatter is not None:
+        outside = symmetric(source.scatter)
+        for _ in range(2):
+            outside = project_out(outside, vectors, source.backend)[0].T
+        exposed = contract.squares_outside(vectors, source.squares).sum()
+        if error * exposed <= tolerance * outside.trace():
+            return float(outside.trace())
+    residual = source.residual(vectors)
+    rounding = _rounding_squares(source, source.stored_squares(), source.squares)
     noise = contract.squares_outside(vectors, rounding + error**2 * source.squares)
     return residual if residual > noise[source.squares > 0].sum() else 0.0

@@ -28,7 +28,7 @@ def solve(problem: Problem, step: Step) -> Spectrum | None:
     rounding = contract.product_error(step.precision, n)
     whole = _Goal(
         exact=exact,
-        tolerance=max(exact / 4, problem.request.tol),
+        tolerance=max(exact / 2, problem.request.tol),
         score_error=rounding * math.sqrt(source.widest),
         width=block_width(count, step.precision),
     )

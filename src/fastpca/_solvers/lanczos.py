@@ -36,7 +36,7 @@ def _steps_to_gain(factor: float, gap: float) -> float:
 
 def expected_steps(count: int, width: int, dtype: DType) -> float:
     """For variances that fall like 1/j."""
-    return count / width + _steps_to_gain(4 / TOLERANCE[dtype], width / max(count, 1)) + 2
+    return count / width + _steps_to_gain(2 / TOLERANCE[dtype], width / max(count, 1)) + 2
 
 
 def lanczos(

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastpca._backends.interface import Eigensolver
 from fastpca._solvers import contract
-from fastpca._solvers.basis import row_norms
+from fastpca._solvers.basis import row_norms, symmetric
 from fastpca._solvers.contract import DOUBLE_EPSILON
 from fastpca._solvers.problem import Spectrum
 from fastpca._sources.interface import Source
@@ -49,7 +49,7 @@ def _solve_rest(
     matmul = source.backend.matmul
     if from_scatter:
         assert source.scatter is not None
-        image = matmul(rest, np.tril(source.scatter) + np.tril(source.scatter, -1).T)
+        image = matmul(rest, symmetric(source.scatter))
         projected = matmul(image, rest.T)
         cancelled = DOUBLE_EPSILON * row_norms(image).max()
     else:

@@ -27,6 +27,7 @@ def split_mean(mean: Array, remainder: Array, dtype: DType) -> tuple[Array, Arra
 class DenseSource:
     """A `Source` for a table. That protocol documents its attributes and methods."""
 
+    _mean: Array
     squares: Array
     widest: float
     total: float
@@ -50,8 +51,7 @@ class DenseSource:
         self.shape, self.dtype, self.resolution = table.shape, table.dtype, table.resolution
         self.passes = 0
         self.exponent = 0
-        # These three are in the units of `table`, whose columns are divided by 2**_exponents.
-        self._mean: Array | None = None
+        # These and the mean are in the units of `table`: columns divided by 2**_exponents.
         self._deviations: Array | None = None
         self._scale: Array | None = None
         self._exponents: Array | None = None
@@ -60,11 +60,10 @@ class DenseSource:
         if precision is self.precision and scatter <= (self.scatter is not None):
             return
         self.scatter = None
-        summary = self._read_safely(precision, scatter)
+        summary = self._read_safely(precision, scatter, None if self.precision is None else self._mean)
         # A pilot far from the mean cancels digits, which products can spare less than moments.
         if summary.retained < (1 / 4 if scatter else 1 / 32):
-            self._mean = summary.mean
-            summary = self._read_safely(precision, scatter)
+            summary = self._read_safely(precision, scatter, summary.mean)
         self.precision, self.scatter, self.squares = precision, summary.scatter, summary.squares
         self._mean, self._remainder = summary.mean, summary.remainder
         if self.standardize or self.feature_weight is not None or self._exponents is not None:
@@ -74,10 +73,10 @@ class DenseSource:
         n_live = self.shape[1] if self.live is None else len(self.live)
         self.rank_bound = min(self.rows.n_positive - self.center, n_live)
 
-    def _read_safely(self, precision: DType, products: bool) -> Summary:
+    def _read_safely(self, precision: DType, products: bool, near: Array | None) -> Summary:
         least, greatest = SAFE_SQUARES[self.dtype]
         try:
-            summary = self._read(precision, products)
+            summary = self._read(precision, products, near)
             in_range = summary.least_read >= least and summary.total_read <= greatest
             if in_range or self._exponents is not None:
                 return summary
@@ -85,13 +84,13 @@ class DenseSource:
             pass
         self.passes += 1
         self._exponents = np.frexp(survey(self.table))[1].clip(-1000, 1000)
-        self.table, self._mean = Rescaled(self.table, self._exponents), None
-        return self._read(precision, products)
+        self.table = Rescaled(self.table, self._exponents)
+        return self._read(precision, products, None)
 
-    def _read(self, precision: DType, products: bool) -> Summary:
+    def _read(self, precision: DType, products: bool, near: Array | None) -> Summary:
         shift = None
         if self.center:
-            shift = self._pilot_mean(precision) if self._mean is None else self._mean
+            shift = self._pilot_mean(precision) if near is None else near
             shift = shift.astype(precision, copy=False)
         self.passes += 1
         shifted = Centered(self.table, self.backend, precision, shift, roots=self._roots(precision))
@@ -135,7 +134,7 @@ class DenseSource:
         """A, or some of its columns, for one more pass."""
         self.passes += 1
         shift = remainder = None
-        if self.center and self._mean is not None:
+        if self.center:
             shift, remainder = split_mean(self._mean, self._remainder, precision)
         scale = None if self._scale is None else self._scale.astype(precision, copy=False)
         table, terms = self.table, [shift, remainder, scale]
@@ -175,20 +174,25 @@ class DenseSource:
         return float(self._matrix(FLOAT64).distances(vectors, np.zeros(len(vectors)))[1].sum())
 
     def stored_squares(self) -> Array:
-        assert self._mean is not None
-        mean = self._mean if self._scale is None else self._mean * self._scale
-        return self.squares + self.rows.total * (mean * mean)
+        return self.squares + self.rows.total * self._scaled_mean() ** 2
+
+    def widest_stored(self) -> float:
+        least, greatest, _ = self.backend.extent(self._scaled_mean())
+        return self.widest + self.rows.total * max(least * least, greatest * greatest)
+
+    def _scaled_mean(self) -> Array:
+        return self._mean if self._scale is None else self._mean * self._scale
 
     def mean(self, dtype: DType) -> tuple[Array, Array]:
         """The mean in the user's units, as its rounded value and the remainder."""
-        assert self._mean is not None
-        return split_mean(self._in_user_units(self._mean), self._in_user_units(self._remainder), dtype)
+        mean, remainder = self._mean, self._remainder
+        if self._exponents is not None:
+            mean, remainder = np.ldexp([mean, remainder], self._exponents)
+        return split_mean(mean, remainder, dtype)
 
     def deviations(self) -> Array | None:
         """What standardizing divides by, in the user's units."""
         if self._deviations is None:
             return None
-        return np.where(self._deviations > 0, self._in_user_units(self._deviations), 1.0)
-
-    def _in_user_units(self, values: Array) -> Array:
-        return values if self._exponents is None else np.ldexp(values, self._exponents)
+        exponents = 0 if self._exponents is None else self._exponents
+        return np.where(self._deviations > 0, np.ldexp(self._deviations, exponents), 1.0)

@@ -10,7 +10,7 @@ from fastpca._types import Array, DType
 class Source(Protocol):
     """The matrix A of the accuracy contract, divided by ``2**exponent``.
 
-    `summarize` comes first. Every other method that returns an array reads the data once.
+    `summarize` comes first. Each method from `gram` on reads the data once.
     """
 
     backend: Backend
@@ -36,6 +36,9 @@ class Source(Protocol):
 
     def stored_squares(self) -> Array:
         """`squares` with the mean left in, which is what the input's rounding is relative to."""
+
+    def widest_stored(self) -> float:
+        """A quick bound on `stored_squares`."""
 
     def gram(self, precision: DType) -> Array:
         """The lower triangle of AA'."""

@@ -141,7 +141,7 @@ class Centered:
         def fill(part: int, columns: slice, band: range | None) -> None:
             self.backend.back_project(self.columns(columns), weights, out[:, columns])
 
-        self._each_step(self._schedule(2 * len(weights), by_columns=True, least_step=96), fill)
+        self._each_step(self._schedule(2 * len(weights), by_columns=True, least_step=480), fill)
         return out
 
     def normal_product(self, vectors: Array) -> Array:

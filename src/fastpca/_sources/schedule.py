@@ -42,11 +42,13 @@ def schedule(load: Load, backend: Backend) -> Schedule:
     working_bytes = _config.current().working_bytes
 
     step = int(STEP_SECONDS / line_seconds)
+    least_step = load.least_step
     if load.copies:
         step = min(step, COPIED_BYTES // max(line_bytes, 1))
-    # Blocks in hand never add up to more than a sliver of the data.
-    affordable = int(min(working_bytes / (4 * max(line_bytes, 1)), length / 16) / threads)
-    step = max(step, min(load.least_step, affordable), 1)
+        # Blocks in hand never add up to more than a sliver of the data.
+        affordable = min(working_bytes / (4 * max(line_bytes, 1)), length / 16) / threads
+        least_step = max(min(least_step, int(affordable)), 1)
+    step = max(step, least_step)
     if threads == 1 and step >= length:
         return Schedule(1, [[slice(0, length)]], [None])
 
@@ -56,10 +58,10 @@ def schedule(load: Load, backend: Backend) -> Schedule:
     if threads == 1:
         n_parts = 1
     elif room >= threads:
-        n_parts = threads * max(1, min(8, room // (8 * threads)))
+        n_parts = threads * max(1, min(8, room // (8 * threads), length // (least_step * threads)))
     else:
         n_parts = 1 if load.triangular else max(room, min(threads, 2))
-    multiple = max(1, min(load.least_step, step, length // (4 * n_parts)))
+    multiple = max(1, min(least_step, length // (16 * n_parts)))
     parts = [
         _threads.split(part, math.ceil((part.stop - part.start) / step), multiple)
         for part in _threads.split(slice(0, length), n_parts, multiple)

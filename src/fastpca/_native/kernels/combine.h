@@ -23,17 +23,14 @@ INLINE void combine_as(int rows, int shift_by_depth, const real *a, const View *
         open_tile(sums, rows, TILE_VECTORS, out);
         UNROLL for (int v = 0; v < TILE_VECTORS; v++)
             shifts[v] = load_or(b->by_width.shift, j + v * LANES, LANES, 0);
-        for (ptrdiff_t p = 0; p < depth;) {
-            report(ahead, rows * TILE_VECTORS);
-            for (ptrdiff_t last = smaller(p + REPORT_STEPS, depth); p < last; p++, from += stride) {
-                UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
-                    __builtin_prefetch(from + TILE_COLUMNS + v * LANES + LANES - 1);
-                    x[v] = load(from + v * LANES)
-                           - (shift_by_depth ? broadcast(run_shifts[p]) : shifts[v]);
-                }
-                tile_step(sums, rows, TILE_VECTORS, a + p * LANES, panel_stride(depth), x);
+        TICKING_LOOP(ahead, p, depth, 1, {
+            for (int v = 0; v < TILE_VECTORS; v++) {
+                __builtin_prefetch(from + TILE_COLUMNS + v * LANES + LANES - 1);
+                x[v] = load(from + v * LANES) - (shift_by_depth ? broadcast(run_shifts[p]) : shifts[v]);
             }
-        }
+            tile_step(sums, rows, TILE_VECTORS, a + p * LANES, panel_stride(depth), x);
+            from += stride;
+        });
         close_tile(sums, rows, TILE_VECTORS, out);
     }
 }

@@ -101,13 +101,10 @@ INLINE void dots_group_as(int b_rows, int shift_by_width, const View *a, const D
             if (shift_by_width)
                 shifts[r] = ((const real *)a->by_width.shift)[row];
         }
+        TICKING_LOOP(ahead, p, whole, LANES,
+                     dots_step(sums, b_rows, rows, b, shift, row_shifts, p, LANES));
         if (whole < a->depth)
             dots_step(sums, b_rows, rows, b, shift, row_shifts, whole, a->depth % LANES);
-        for (ptrdiff_t p = 0; p < whole;) {
-            report(ahead, DOTS);
-            for (ptrdiff_t last = smaller(p + REPORT_STEPS * LANES, whole); p < last; p += LANES)
-                dots_step(sums, b_rows, rows, b, shift, row_shifts, p, LANES);
-        }
         sum_lanes(sums, DOTS, results);
         UNROLL for (int r = 0; r < a_rows; r++)
             UNROLL for (int c = 0; c < b_rows; c += LANES) {
@@ -133,21 +130,22 @@ static __attribute__((noinline)) void dots_group(const View *a, const DotsGroup 
              : dots_group_as(TILE_ROWS / 2, 0, a, group, ahead);
 }
 
-/* With `given` NULL, each block of a prefetches the next. Adding drops the remainder. */
-static void dots(const View *a, const Interleaved *b, real *out, ptrdiff_t stride, int add,
-                 Lookahead *given)
+INLINE ptrdiff_t dots_ticks(ptrdiff_t a_width, ptrdiff_t b_width, ptrdiff_t depth)
 {
-    ptrdiff_t depth = round_up(pieces(a->depth, pieces(a->depth, DOTS_DEPTH)), REPORT_STEPS * LANES);
+    return a_width * round_up(b_width, TILE_ROWS / 2) / DOTS * pieces(depth / LANES, TICK_STEPS);
+}
+
+/* out = a b', or out += a b' for an a with no remainder. */
+static void dots(const View *a, const Interleaved *b, real *out, ptrdiff_t stride, int add)
+{
+    ptrdiff_t depth = even_pieces(a->depth, DOTS_DEPTH, TICK_STEPS * LANES);
     ptrdiff_t row_bytes = smaller(depth, a->depth) * ENTRY_BYTES;
     ptrdiff_t width = round_up(DOTS_BLOCK_BYTES / row_bytes, 2 * TILE_VECTORS);
-    double work = (double)width * depth * round_up(b->width, TILE_ROWS / 2);
     for (ptrdiff_t i = 0; i < a->width; i += width)
         for (ptrdiff_t p = 0; p < a->depth; p += depth) {
             View block = slice(a, i, width, p, depth);
-            Lookahead own = look_at(p + depth < a->depth ? slice(a, i, width, p + depth, depth)
-                                                         : slice(a, i + width, width, 0, depth),
-                                    work * pieces(block.depth, REPORT_STEPS * LANES)
-                                        / pieces(depth, REPORT_STEPS * LANES));
+            Lookahead ahead = look_at(next_slice(a, i, width, p, depth),
+                                      dots_ticks(block.width, b->width, block.depth));
             for (ptrdiff_t j = 0; j < b->width; j += TILE_ROWS) {
                 DotsGroup group = {b->groups + j * b->depth + p * group_rows(b->width - j),
                                    b->shift + p,
@@ -155,7 +153,7 @@ static void dots(const View *a, const Interleaved *b, real *out, ptrdiff_t strid
                                    out + i * stride + j,
                                    stride,
                                    smaller(b->width - j, TILE_ROWS)};
-                dots_group(&block, &group, given ? given : &own);
+                dots_group(&block, &group, &ahead);
             }
         }
 }

@@ -5,7 +5,7 @@
 #include "combine.h"
 #include "dots.h"
 
-#define MULTIPLY_A_WIDTH 384
+#define MULTIPLY_A_WIDTH 512
 #define MULTIPLY_B_WIDTH (480 * 8 / ENTRY_BYTES)
 #define MULTIPLY_DEPTH 128
 /* A thin product waits on memory, which serves a few long runs faster than many short ones. */
@@ -47,8 +47,8 @@ static __attribute__((noinline)) void multiply_block(const View *a, const View *
                                                      Lookahead *ahead)
 {
     ptrdiff_t apart = panel_stride(a->depth), j = 0;
-    Panels b_panels = {scratch, apart, LANES, NULL};
-    Panels a_panels = {scratch + TILE_VECTORS * apart, apart, LANES, NULL};
+    Panels b_panels = {scratch, apart, LANES};
+    Panels a_panels = {scratch + TILE_VECTORS * apart, apart, LANES};
     pack(a, &a_panels);
     if (a->width <= COMBINE_WIDTH && suits_combine(b)) {
         j = b->width - b->width % TILE_COLUMNS;
@@ -73,20 +73,18 @@ static __attribute__((noinline)) void multiply_block(const View *a, const View *
 static void multiply_packed(const View *a, const View *b, real *out, ptrdiff_t stride, int add,
                             real *scratch, Lookahead *given)
 {
-    const ptrdiff_t rows = MULTIPLY_A_WIDTH, columns = MULTIPLY_B_WIDTH;
+    const ptrdiff_t rows = even_pieces(a->width, MULTIPLY_A_WIDTH, FASTPCA_PADDING);
+    const ptrdiff_t columns = even_pieces(b->width, MULTIPLY_B_WIDTH, TILE_COLUMNS);
     ptrdiff_t most = smaller(a->width, b->width) <= THIN_WIDTH ? THIN_DEPTH : MULTIPLY_DEPTH;
-    ptrdiff_t depth = pieces(a->depth, pieces(a->depth, most));
+    ptrdiff_t depth = even_pieces(a->depth, most, 1);
     for (ptrdiff_t j = 0; j < b->width; j += columns)
         for (ptrdiff_t i = 0; i < a->width; i += rows)
             for (ptrdiff_t p = 0; p < a->depth; p += depth) {
                 View a_block = slice(a, i, rows, p, depth), b_block = slice(b, j, columns, p, depth);
-                int wraps = p + depth >= a->depth;
-                ptrdiff_t next = wraps ? 0 : p + depth;
                 Lookahead own = look_at(
-                    a->width > b->width ? slice(a, i + wraps * rows, rows, next, depth)
-                                        : slice(b, j + wraps * columns, columns, next, depth),
-                    (double)round_up(a_block.width, TILE_ROWS / 2) * round_up(b_block.width, LANES)
-                        * round_up(depth, REPORT_STEPS));
+                    a->width > b->width ? next_slice(a, i, rows, p, depth)
+                                        : next_slice(b, j, columns, p, depth),
+                    tile_ticks(a_block.width, b_block.width, depth));
                 multiply_block(&a_block, &b_block, out + i * stride + j, stride, add || p > 0,
                                scratch, given ? given : &own);
             }
@@ -98,7 +96,7 @@ static void multiply(const View *a, const View *b, void *out, ptrdiff_t stride, 
         dots_by_row(a, b, out, stride, aligned(scratch));
     } else if (by_dots(a, b)) {
         Interleaved ready = interleave(b, a->by_depth, aligned(scratch));
-        dots(a, &ready, out, stride, 0, NULL);
+        dots(a, &ready, out, stride, 0);
     } else {
         multiply_packed(a, b, out, stride, 0, aligned(scratch), NULL);
     }

@@ -4,15 +4,14 @@
 
 #include "multiply.h"
 
-#include <stdlib.h>
-#define ROW_MAJOR_SLAB (getenv("SLAB") ? atoi(getenv("SLAB")) : 24)
-#define COLUMN_MAJOR_SLAB (getenv("SLAB") ? atoi(getenv("SLAB")) : 192)
-#define LONGEST_SLAB 1536
+/* Long enough to amortize a sweep over the vectors; column-major, to keep the runs long too. */
+#define ROW_MAJOR_SLAB 48
+#define COLUMN_MAJOR_SLAB (6144 / ENTRY_BYTES)
 
 static size_t normal_scratch(ptrdiff_t width, ptrdiff_t depth)
 {
-    ptrdiff_t interleaved = interleaved_size(width, larger(depth, LONGEST_SLAB));
-    return (MULTIPLY_SCRATCH + width * LONGEST_SLAB + interleaved) * ENTRY_BYTES + CACHE_LINE;
+    ptrdiff_t interleaved = interleaved_size(width, larger(depth, COLUMN_MAJOR_SLAB));
+    return (MULTIPLY_SCRATCH + width * COLUMN_MAJOR_SLAB + interleaved) * ENTRY_BYTES + CACHE_LINE;
 }
 
 static void weigh(const View *scores, const real *roots)
@@ -28,26 +27,27 @@ static void normal_product(const View *a, const void *roots, const View *vectors
 {
     const int row_major = a->depth_stride == 1;
     const ptrdiff_t count = vectors->width, rows = row_major ? ROW_MAJOR_SLAB : COLUMN_MAJOR_SLAB;
-    const double work = 2.0 * rows * a->depth * round_up(count, TILE_ROWS / 2);
     real *packing = aligned(scratch), *scores = packing + MULTIPLY_SCRATCH;
-    real *interleaving = scores + count * LONGEST_SLAB;
+    real *interleaving = scores + count * COLUMN_MAJOR_SLAB;
     Interleaved ready = {0};
     if (row_major)
         ready = interleave(vectors, a->by_depth, interleaving);
     for (ptrdiff_t i = 0; i < a->width; i += rows) {
         View slab = slice(a, i, rows, 0, a->depth), columns = transposed(&slab);
-        Lookahead ahead = look_at(slice(a, i + rows, rows, 0, a->depth), work);
         if (row_major) {
-            View slab_scores = {scores, count, slab.width, 1, count, {0}, {0}};
-            dots(&slab, &ready, scores, count, 0, &ahead);
+            View slab_scores = {scores, count, slab.width, 1, count};
+            dots(&slab, &ready, scores, count, 0);
             weigh(&slab_scores, advanced(roots, i));
+            /* Fetching more of the next slab would push this one out of the cache. */
+            Lookahead ahead = look_at(slice(a, i + rows, rows, 0, DOTS_DEPTH),
+                                      tile_ticks(count, a->depth, rows));
             multiply_packed(&slab_scores, &columns, out, a->depth, i > 0, packing, &ahead);
         } else {
-            View slab_scores = {scores, count, slab.width, rows, 1, {0}, {0}};
-            multiply_packed(vectors, &slab, scores, rows, 0, packing, &ahead);
+            View slab_scores = {scores, count, slab.width, rows, 1};
+            multiply_packed(vectors, &slab, scores, rows, 0, packing, NULL);
             weigh(&slab_scores, advanced(roots, i));
             ready = interleave(&slab_scores, columns.by_depth, interleaving);
-            dots(&columns, &ready, out, count, i > 0, &ahead);
+            dots(&columns, &ready, out, count, i > 0);
         }
     }
 }

@@ -5,13 +5,14 @@
 
 #include "view.h"
 
-/* Rows read side by side: few enough for the hardware prefetcher to follow. */
+/* Runs read side by side. */
 #define PACK_STRIP 16
 
 typedef struct {
     real *entries;
     ptrdiff_t panel_stride, step_stride;
     vector *totals; /* Three for each panel: sums, magnitudes, squares. */
+    Lookahead *ahead; /* Ticked only without STORE, when no tile follows to do it. */
 } Panels;
 
 /* What packing does, fixed at compile time. Without AFFINE it applies by_width.shift alone. */
@@ -79,9 +80,15 @@ INLINE void pack_strip(const View *a, const Panels *out, ptrdiff_t i, ptrdiff_t 
 {
     OpenPanel panel = open_panel(a, out, i, count, job);
     const real *from = (const real *)a->data + i;
-    _Pragma("GCC unroll 4") for (ptrdiff_t p = first; p < last; p++)
-        put(&panel, load_first(from + p * a->depth_stride, count), a->by_depth, p,
-            out->step_stride, job);
+    if (!(job & STORE))
+        tick(out->ahead);
+    /* The hardware cannot guess what comes next in this order: a later panel, or strip. */
+    ptrdiff_t soon = a->width <= 8 * LANES ? PACK_STRIP * a->depth_stride : 3 * LANES;
+    _Pragma("GCC unroll 4") for (ptrdiff_t p = first; p < last; p++) {
+        const real *row = from + p * a->depth_stride;
+        __builtin_prefetch(row + soon);
+        put(&panel, load_first(row, count), a->by_depth, p, out->step_stride, job);
+    }
     close_panel(&panel, out, i, job);
 }
 
@@ -105,6 +112,8 @@ INLINE void pack_square(const View *a, const Panels *out, OpenPanel *panel, ptrd
     UNROLL for (int lane = 0; lane < LANES; lane++)
         square[lane] = i + lane < a->width ? load_first(from + lane * a->width_stride, steps)
                                            : (vector){0};
+    if (!(job & STORE) && p % PACK_STRIP == 0)
+        tick(out->ahead);
     transpose(square);
     UNROLL for (int step = 0; step < LANES; step++)
         if (step < steps)
@@ -135,11 +144,16 @@ INLINE void pack_for(View a, Panels out, int job)
         plain ? pack_transposing(&a, &out, job) : pack_transposing(&a, &out, job | AFFINE);
 }
 
+INLINE ptrdiff_t pack_ticks(const View *a)
+{
+    return pieces(a->width, LANES) * pieces(a->depth, PACK_STRIP);
+}
+
 static void pack(const View *a, const Panels *out) { pack_for(*a, *out, STORE); }
 
 static void standardize(const View *a, void *out, ptrdiff_t stride)
 {
-    pack(a, &(Panels){out, LANES, stride, NULL});
+    pack(a, &(Panels){out, LANES, stride});
 }
 
 #endif

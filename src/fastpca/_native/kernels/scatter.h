@@ -2,6 +2,7 @@
 #ifndef FASTPCA_SCATTER_H
 #define FASTPCA_SCATTER_H
 
+#include "few_columns.h"
 #include "tile.h"
 
 /* Steps summed in working precision before they join the float64 totals. */
@@ -27,16 +28,22 @@ static void move_totals(vector *from, ptrdiff_t width, const Totals *totals)
 
 static void moments(const View *a, const Totals *totals, void *scratch)
 {
-    /* Stretches of the width keep the totals in cache, and long runs keep the reads fast. */
-    ptrdiff_t stretch = a->width_stride == 1 ? 1024 * LANES : LANES;
-    Panels out = {.totals = (vector *)aligned(scratch)};
-    memset(out.totals, 0, pieces(smaller(stretch, a->width), LANES) * 3 * VECTOR_BYTES);
-    for (ptrdiff_t i = 0; i < a->width; i += stretch) {
+    /* Blocks small enough to be prefetched whole, in runs as long as the layout allows. */
+    const ptrdiff_t entries = 65536 / ENTRY_BYTES;
+    const int straight = a->width_stride == 1;
+    const ptrdiff_t width = straight ? smaller(entries / PACK_STRIP, round_up(a->width, LANES)) : LANES;
+    const ptrdiff_t depth = smaller(entries / width, straight ? SCATTER_DEPTH : 2 * SCATTER_DEPTH);
+    Lookahead ahead;
+    Panels out = {.totals = (vector *)aligned(scratch), .ahead = &ahead};
+    memset(out.totals, 0, width * 3 * ENTRY_BYTES);
+    for (ptrdiff_t i = 0; i < a->width; i += width) {
         Totals part = {totals->sums + i, totals->magnitudes + i, totals->squares + i};
-        for (ptrdiff_t p = 0; p < a->depth; p += SCATTER_DEPTH) {
-            View block = slice(a, i, stretch, p, SCATTER_DEPTH);
+        for (ptrdiff_t p = 0; p < a->depth; p += depth) {
+            View block = slice(a, i, width, p, depth);
+            ahead = look_at(next_slice(a, i, width, p, depth), pack_ticks(&block));
             pack_for(block, out, SUMS | SQUARES);
-            move_totals(out.totals, block.width, &part);
+            if ((p + depth) % SCATTER_DEPTH < depth || p + depth >= a->depth)
+                move_totals(out.totals, block.width, &part);
         }
     }
 }
@@ -76,11 +83,17 @@ static __attribute__((noinline)) void add_triangle(const real *packed, ptrdiff_t
 static void scatter(const View *a, ptrdiff_t first, ptrdiff_t last, double *out, ptrdiff_t stride,
                     const Totals *totals, void *scratch)
 {
-    ptrdiff_t padded = round_up(last, FASTPCA_PADDING), used = round_up(last, LANES);
+    if (totals && has_few_columns(a)) {
+        scatter_few(a, out, stride, totals, aligned(scratch));
+        return;
+    }
+    ptrdiff_t padded = round_up(last, FASTPCA_PADDING);
     real *start = aligned(scratch);
     Panels panels = {start + 3 * padded, panel_stride(SCATTER_DEPTH), LANES, (vector *)start};
     memset(start, 0, 3 * padded * ENTRY_BYTES);
-    double work = 0.5 * (last - first) * (used + first + LANES) * SCATTER_DEPTH;
+    ptrdiff_t ticks = 0;
+    for (ptrdiff_t i = first; i < last; i += TILE_ROWS)
+        ticks += tile_ticks(TILE_ROWS, smaller(i + TILE_ROWS, last), SCATTER_DEPTH);
     for (ptrdiff_t p = 0; p < a->depth; p += SCATTER_DEPTH) {
         View block = slice(a, 0, last, p, SCATTER_DEPTH);
         if (totals) {
@@ -89,7 +102,7 @@ static void scatter(const View *a, ptrdiff_t first, ptrdiff_t last, double *out,
         } else {
             pack(&block, &panels);
         }
-        Lookahead ahead = look_at(slice(a, 0, last, p + SCATTER_DEPTH, SCATTER_DEPTH), work);
+        Lookahead ahead = look_at(slice(a, 0, last, p + SCATTER_DEPTH, SCATTER_DEPTH), ticks);
         add_triangle(panels.entries, block.depth, first, last, out, stride, &ahead);
     }
 }

@@ -71,6 +71,12 @@ INLINE ptrdiff_t larger(ptrdiff_t a, ptrdiff_t b) { return a > b ? a : b; }
 INLINE ptrdiff_t pieces(ptrdiff_t count, ptrdiff_t size) { return (count + size - 1) / size; }
 INLINE ptrdiff_t round_up(ptrdiff_t count, ptrdiff_t size) { return pieces(count, size) * size; }
 
+/* The size, a multiple of `unit`, that cuts `count` evenly into pieces of at most `most`. */
+INLINE ptrdiff_t even_pieces(ptrdiff_t count, ptrdiff_t most, ptrdiff_t unit)
+{
+    return round_up(pieces(count, pieces(count, most)), unit);
+}
+
 INLINE vector broadcast(real x) { return x - (vector){0}; }
 INLINE vector magnitude(vector x) { return (vector)((mask)x & ~(mask)broadcast((real)-0.0)); }
 

@@ -64,15 +64,18 @@ INLINE void tile_step(Tile sums, int rows, int vectors, const real *a, ptrdiff_t
 INLINE void tile(Tile sums, int rows, int vectors, const real *a, const real *b, ptrdiff_t stride,
                  ptrdiff_t depth, Lookahead *ahead)
 {
-    for (ptrdiff_t p = 0, end = depth * LANES; p < end;) {
-        report(ahead, rows * vectors);
-        for (ptrdiff_t last = smaller(p + REPORT_STEPS * LANES, end); p < last; p += LANES) {
-            vector loaded[TILE_VECTORS];
-            UNROLL for (int v = 0; v < vectors; v++)
-                loaded[v] = load(b + v * stride + p);
-            tile_step(sums, rows, vectors, a + p, stride, loaded);
-        }
-    }
+    TICKING_LOOP(ahead, p, depth * LANES, LANES, {
+        vector loaded[TILE_VECTORS];
+        for (int v = 0; v < vectors; v++)
+            loaded[v] = load(b + v * stride + p);
+        tile_step(sums, rows, vectors, a + p, stride, loaded);
+    });
+}
+
+/* Ticks in a product of packed panels. */
+INLINE ptrdiff_t tile_ticks(ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t depth)
+{
+    return pieces(rows, TILE_ROWS) * pieces(columns, TILE_COLUMNS) * pieces(depth, TICK_STEPS);
 }
 
 /* Call function(rows, vectors, ...) with the smallest constant shape that covers the request. */

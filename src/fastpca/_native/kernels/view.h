@@ -40,26 +40,31 @@ INLINE View slice(const View *a, ptrdiff_t i, ptrdiff_t width, ptrdiff_t p, ptrd
                   affine_from(a->by_depth, p)};
 }
 
+/* The slice that follows, going through the depth before the width. */
+INLINE View next_slice(const View *a, ptrdiff_t i, ptrdiff_t width, ptrdiff_t p, ptrdiff_t depth)
+{
+    return p + depth < a->depth ? slice(a, i, width, p + depth, depth)
+                                : slice(a, i + width, width, 0, depth);
+}
+
 INLINE View transposed(const View *a)
 {
     return (View){a->data,         a->depth,    a->width,   a->depth_stride,
                   a->width_stride, a->by_depth, a->by_width};
 }
 
-/* A cursor over the contiguous runs of a slice. Kernels report their work to it, and it
- * prefetches in step, so that a pass costs the larger of its reads and its flops, not the sum. */
+/* A cursor over the contiguous runs of a slice. Kernels tick it as they work, and it prefetches
+ * in step, so that a pass costs the larger of its reads and its flops, not their sum. */
 typedef struct {
     uintptr_t next, run_end;
-    ptrdiff_t run_bytes, stride_bytes, runs_left;
-    int64_t pace, credit; /* In cache lines, fixed point. */
+    ptrdiff_t run_bytes, stride_bytes, runs_left, tick_bytes;
 } Lookahead;
 
-#define ONE_LINE ((int64_t)1 << 24)
-/* Kernels report after this many steps of their inner loops. */
-#define REPORT_STEPS 8
+/* Kernels tick after this many steps of their inner loops. */
+#define TICK_STEPS 8
 
-/* Spread the fetching of `a` over `work` multiply-adds. */
-INLINE Lookahead look_at(View a, double work)
+/* Spread the fetching of `a` over this many ticks. */
+INLINE Lookahead look_at(View a, ptrdiff_t ticks)
 {
     if (a.width == 0)
         return (Lookahead){0};
@@ -70,36 +75,38 @@ INLINE Lookahead look_at(View a, double work)
         length *= runs;
         runs = 1;
     }
-    ptrdiff_t run_bytes = length * ENTRY_BYTES;
-    double lines = (double)runs * (run_bytes / CACHE_LINE + 1);
+    ptrdiff_t run_bytes = length * ENTRY_BYTES, lines = pieces(run_bytes, CACHE_LINE) + 1;
     return (Lookahead){(uintptr_t)a.data & -(uintptr_t)CACHE_LINE,
                        (uintptr_t)a.data + run_bytes,
                        run_bytes,
                        a.width_stride * ENTRY_BYTES,
                        runs,
-                       (int64_t)(ONE_LINE * lines * LANES * REPORT_STEPS / work) + 1,
-                       0};
+                       pieces(lines, larger(ticks / runs, 1)) * CACHE_LINE};
 }
 
-/* Report REPORT_STEPS steps of `vectors` vector multiply-adds each. */
-INLINE void report(Lookahead *ahead, int vectors)
+/* The same number of lines each time, so that the loop is predicted. */
+INLINE void tick(Lookahead *ahead)
 {
-    int64_t credit = ahead->credit + ahead->pace * vectors;
-    uintptr_t next = ahead->next;
-    for (; credit >= ONE_LINE; credit -= ONE_LINE) {
+    if (ahead->runs_left == 0)
+        return;
+    uintptr_t next = ahead->next, stop = next + ahead->tick_bytes;
+    do
         __builtin_prefetch((const void *)next, 0, 2);
-        next += CACHE_LINE;
-        if (__builtin_expect(next >= ahead->run_end, 0)) {
-            if (--ahead->runs_left == 0) {
-                ahead->pace = credit = 0;
-                break;
-            }
-            ahead->run_end += ahead->stride_bytes;
-            next = (ahead->run_end - ahead->run_bytes) & -(uintptr_t)CACHE_LINE;
-        }
+    while ((next += CACHE_LINE) < stop);
+    if (__builtin_expect(next >= ahead->run_end, 0)) {
+        ahead->runs_left--;
+        ahead->run_end += ahead->stride_bytes;
+        next = (ahead->run_end - ahead->run_bytes) & -(uintptr_t)CACHE_LINE;
     }
     ahead->next = next;
-    ahead->credit = credit;
 }
+
+/* Run `step` for p = 0, size, 2 size ... below `end`, with ticks between. */
+#define TICKING_LOOP(ahead, p, end, size, step)                                                    \
+    for (ptrdiff_t p = 0; p < (end);) {                                                            \
+        tick(ahead);                                                                               \
+        for (ptrdiff_t last = smaller(p + TICK_STEPS * (size), end); p < last; p += (size))        \
+            step;                                                                                  \
+    }
 
 #endif
