@@ -6,6 +6,7 @@ from pathlib import Path
 import hypothesis
 import numpy as np
 import pytest
+from threadpoolctl import ThreadpoolController
 
 import fastpca
 from fastpca._build import NATIVE
@@ -23,9 +24,19 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("quick")
 
 
+BLAS = ThreadpoolController()
+
+
+@pytest.fixture(autouse=True)
+def _blas_threads():
+    """NumPy's BLAS threads and SciPy's spin against each other, and triple the suite's time."""
+    with BLAS.limit(limits=1):
+        yield
+
+
 @pytest.fixture(params=["native", "numpy"] if NATIVE else ["numpy"])
 def backend(request):
-    with fastpca.config_context(backend=request.param):
+    with fastpca.config_context(backend=request.param, n_threads=2):
         yield request.param
 
 

@@ -2,7 +2,6 @@
 
 import mpmath
 import numpy as np
-import scipy.linalg
 
 CONTRACT = {"float64": (1e-9, 1e-13), "float32": (1e-4, 5e-6)}
 
@@ -50,7 +49,7 @@ def prepared(X, *, center=True, standardize=False, sample_weight=None, feature_w
 def assert_contract(A, singular_values, components):
     t, f = CONTRACT[components.dtype.name]
     s, V = singular_values.astype(np.float64), components.astype(np.float64)
-    everything = scipy.linalg.svdvals(A)
+    everything = np.linalg.svd(A, compute_uv=False)
     exact, first = everything[: len(s)], everything[0]
     scores = A @ V.T
     np.testing.assert_array_less(abs(s - exact), t * exact + f * first + 1e-300)

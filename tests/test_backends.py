@@ -154,7 +154,9 @@ def test_eigensolver(under, spectrum, size, count, rng):
     solver = under.backend.eigensolver(under.array(np.tril(S)))
     values, vectors = np.asarray(solver.values(count)), np.asarray(solver.vectors(count))
     assert_near(values, expected[:count], 2e-14)
-    assert_allclose(vectors @ S, values[:, None] * vectors, rtol=0, atol=2e-14 * expected[0] + 1e-15)
+    assert_allclose(
+        vectors @ S, values[:, None] * vectors, rtol=0, atol=2e-14 * expected[0] + 1e-15
+    )
     assert_near(vectors @ vectors.T, np.eye(count), 1e-12)
 
 

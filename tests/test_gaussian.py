@@ -33,7 +33,9 @@ def test_the_model_is_in_the_units_of_the_data(k, rng):
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-@pytest.mark.parametrize(("shape", "rank", "k"), [((8, 40), 8, None), ((8, 40), 8, 7), ((50, 9), 3, 3)])
+@pytest.mark.parametrize(
+    ("shape", "rank", "k"), [((8, 40), 8, None), ((8, 40), 8, 7), ((50, 9), 3, 3)]
+)
 def test_a_singular_model_has_no_density(shape, rank, k, dtype, rng):
     X = rng.standard_normal((shape[0], rank)) @ rng.standard_normal((rank, shape[1]))
     model = PCA(k).fit(X.astype(dtype))

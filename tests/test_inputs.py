@@ -57,7 +57,9 @@ FORMS = {
     "pandas, nullable": lambda X: mixed(X, "Int64", "Float64", "UInt8"),
     "pandas, sparse": lambda X: mixed(X, "Sparse[float]"),
     "polars": pl.DataFrame,
-    "polars, mixed": lambda X: pl.DataFrame(X).cast({"column_0": pl.Int8, "column_1": pl.Decimal(9, 2)}),
+    "polars, mixed": lambda X: pl.DataFrame(X).cast(
+        {"column_0": pl.Int8, "column_1": pl.Decimal(9, 2)}
+    ),
 }
 
 
@@ -77,14 +79,20 @@ def test_forms_of_input(form, shape, rng):
     assert_array_equal(np.asarray(given), np.asarray(before))
 
 
-@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, pl.DataFrame, lambda X: X.astype(">f4")])
+@pytest.mark.parametrize(
+    "form", [np.asarray, pd.DataFrame, pl.DataFrame, lambda X: X.astype(">f4")]
+)
 def test_float32_stays_float32(form, rng):
     X = rng.standard_normal((50, 5), dtype=np.float32)
     model = PCA(2, whiten=True, standardize=True).fit(form(X))
     scores = model.transform(form(X))
     results = [scores, model.inverse_transform(scores), model.score_samples(form(X))]
     results += [model.get_covariance(), model.get_precision(), model.noise_variance_]
-    results += [v for name, v in vars(model).items() if name.endswith("_") and name != "feature_names_in_" and isinstance(v, np.ndarray)]
+    results += [
+        v
+        for name, v in vars(model).items()
+        if name.endswith("_") and name != "feature_names_in_" and isinstance(v, np.ndarray)
+    ]
     assert {result.dtype.name for result in results} == {"float32"}
 
 
@@ -103,7 +111,9 @@ def test_nan_and_infinity_are_located(value, cause, shape, solver, dtype, rng):
     model = PCA(2, svd_solver=solver, whiten=True).fit(X)
     X[-2, 3] = value
     for method in (model.fit, model.transform, model.score_samples):
-        with pytest.raises(ValueError, match=rf"{cause}.* column 3, first at row index {len(X) - 2}"):
+        with pytest.raises(
+            ValueError, match=rf"{cause}.* column 3, first at row index {len(X) - 2}"
+        ):
             method(X)
 
 
@@ -120,7 +130,11 @@ BAD_DATA = {
     "pandas NA": (pd.DataFrame(table(c=pd.array([1, None, 2]))), ValueError, "NaN.*column 'c'"),
     "pandas text": (pd.DataFrame(table(c=list("xyz"))), ValueError, "column 'c'.*Encode"),
     "pandas dates": (pd.DataFrame(table(c=DATES)), TypeError, "column 'c' has type datetime"),
-    "pandas complex": (pd.DataFrame(table(c=[1j, 0, 1])), ValueError, "column 'c' has type complex"),
+    "pandas complex": (
+        pd.DataFrame(table(c=[1j, 0, 1])),
+        ValueError,
+        "column 'c' has type complex",
+    ),
     "polars null": (pl.DataFrame(table(c=[1, None, 2])), ValueError, "NaN.*column 'c'"),
     "polars text": (pl.DataFrame(table(c=list("xyz"))), ValueError, "column 'c' has type String"),
     "polars dates": (pl.DataFrame(table(c=DATES)), TypeError, "column 'c' has type Date"),
@@ -157,10 +171,14 @@ def test_bad_data_is_named_and_leaves_the_model_alone(case, fitted):
     assert_refused(fitted, error, message, X)
 
 
-@pytest.mark.parametrize("weights", [[1, 1], [1, -1, 1], [1, np.nan, 1], [0, 0, 0], ["a"] * 3, [1j] * 3])
+@pytest.mark.parametrize(
+    "weights", [[1, 1], [1, -1, 1], [1, np.nan, 1], [0, 0, 0], ["a"] * 3, [1j] * 3]
+)
 def test_bad_weights(weights, fitted):
     assert_refused(fitted, ValueError, "sample_weight", np.eye(3), sample_weight=weights)
-    assert_refused(fitted.set_params(feature_weight=weights), ValueError, "feature_weight", np.eye(3))
+    assert_refused(
+        fitted.set_params(feature_weight=weights), ValueError, "feature_weight", np.eye(3)
+    )
 
 
 @pytest.mark.parametrize(

@@ -118,7 +118,11 @@ def test_inverse_transform_returns_the_original_units(whiten, standardize, cente
     X = sample(tuple(rng.integers(2, 30, 2)), rng)
     weights = rng.uniform(0.1, 3, X.shape[1]) if weigh else None
     model = PCA(
-        whiten=whiten, whiten_eps=0.1, standardize=standardize, center=center, feature_weight=weights
+        whiten=whiten,
+        whiten_eps=0.1,
+        standardize=standardize,
+        center=center,
+        feature_weight=weights,
     )
     scores = model.fit_transform(X)
     assert_allclose(model.inverse_transform(scores), X, atol=1e-9)

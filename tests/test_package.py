@@ -78,7 +78,13 @@ def test_the_environment_chooses_the_kernels_and_a_broken_extension_is_an_error(
 
 @pytest.mark.parametrize(
     "option",
-    [{"backend": "gpu"}, {"n_threads": 0}, {"n_threads": 1.5}, {"working_memory": -1}, {"progress": "no"}]
+    [
+        {"backend": "gpu"},
+        {"n_threads": 0},
+        {"n_threads": 1.5},
+        {"working_memory": -1},
+        {"progress": "no"},
+    ]
     + [{"backend": "native"}] * (not NATIVE),
     ids=str,
 )

@@ -52,6 +52,8 @@ def test_what_cannot_fit_is_refused_before_a_pass(k, solver):
 
 @pytest.mark.usefixtures("backend")
 class TestFits:
+    """What real fits do."""
+
     @pytest.mark.parametrize("dtype", [np.float64, np.float32])
     def test_ordinary_tall_data_is_read_once(self, dtype, rng):
         X = with_spectrum((20_000, 40), "power law", rng, 1e3, dtype)
@@ -64,7 +66,7 @@ class TestFits:
         assert PCA().fit(X).solver_report_.passes == 1
 
     def test_krylov_gives_way_on_a_flat_spectrum(self, rng):
-        X = rng.standard_normal((1700, 1600))
+        X = np.linalg.qr(rng.standard_normal((1300, 1200))).Q * np.cos(np.linspace(0, 1.5, 1200))
         model = PCA(2).fit(X)
         assert model.solver_report_.route == "scatter"
         assert "krylov" in model.solver_report_.reason

@@ -46,7 +46,10 @@ def test_the_same_parameters_and_members():
 @pytest.mark.parametrize("whiten", [False, True])
 def test_the_same_answers(k, whiten):
     X = load_wine().data
-    ours, theirs = PCA(k, whiten=whiten), sklearn.decomposition.PCA(k, whiten=whiten, svd_solver="full")
+    ours, theirs = (
+        PCA(k, whiten=whiten),
+        sklearn.decomposition.PCA(k, whiten=whiten, svd_solver="full"),
+    )
     scores = theirs.fit_transform(X)
     assert_allclose(ours.fit_transform(X), scores, atol=1e-8)
     assert_allclose(ours.inverse_transform(scores), theirs.inverse_transform(scores), atol=1e-8)
@@ -67,8 +70,13 @@ def test_names_and_set_output(library, frame):
 
 
 def test_grid_search_by_likelihood_and_in_a_pipeline(rng):
-    X = rng.standard_normal((300, 3)) @ rng.standard_normal((3, 10)) + rng.standard_normal((300, 10)) / 3
-    assert GridSearchCV(PCA(), {"n_components": range(1, 8)}).fit(X).best_params_["n_components"] == 3
+    X = (
+        rng.standard_normal((300, 3)) @ rng.standard_normal((3, 10))
+        + rng.standard_normal((300, 10)) / 3
+    )
+    assert (
+        GridSearchCV(PCA(), {"n_components": range(1, 8)}).fit(X).best_params_["n_components"] == 3
+    )
     pipeline = make_pipeline(PCA(standardize=True), LogisticRegression())
     search = GridSearchCV(pipeline, {"pca__n_components": [1, 4]}).fit(*load_wine(return_X_y=True))
     assert search.best_params_ == {"pca__n_components": 4}

@@ -31,9 +31,16 @@ CASES = [
 ]
 
 
+@pytest.fixture
+def _blas_threads():
+    """Here the BLAS keeps its threads."""
+
+
 def data(case):
     shape = CASES[case][0]
-    return np.random.default_rng(case).standard_normal(shape) * 0.5 ** np.arange(shape[1]).clip(max=8)
+    return np.random.default_rng(case).standard_normal(shape) * 0.5 ** np.arange(shape[1]).clip(
+        max=8
+    )
 
 
 def fit(case, **config):
@@ -78,6 +85,7 @@ def test_overlapping_fits_give_the_same_bits_and_restore_the_blas(backend):
 
 
 def test_outside_limits_are_honored(monkeypatch):
+    fastpca.set_config(n_threads=None)
     with threadpool_limits(1):
         assert _threads.available() == 1
         with fastpca.config_context(n_threads=3):
@@ -108,7 +116,9 @@ def test_joblib_workers(workers, backend):
             return PCA(4).fit(X)
 
     X = data(0)
-    for model in joblib.Parallel(2, backend=workers)(joblib.delayed(in_worker)(X) for _ in range(2)):
+    for model in joblib.Parallel(2, backend=workers)(
+        joblib.delayed(in_worker)(X) for _ in range(2)
+    ):
         assert_exact(model, X)
 
 
@@ -122,7 +132,10 @@ def test_a_thread_can_fit_after_the_main_thread_ends(backend):
         threading.Thread(target=fit).start()
     """
     environment = {**os.environ, "FASTPCA_BACKEND": backend}
-    assert subprocess.check_output([sys.executable, "-c", script], env=environment).strip() == b"(2, 20)"
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], env=environment).strip()
+        == b"(2, 20)"
+    )
 
 
 @posix

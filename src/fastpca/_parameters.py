@@ -26,7 +26,9 @@ class Request(NamedTuple):
     def check(self) -> None:
         """Refuse what is wrong whatever the data."""
         count, solver, tol, power, oversamples, normalizer, seed = self
-        if not (count is None or _is_count(count, 0) or _is_fraction(count) or _is(count, ("mle",))):
+        if not (
+            count is None or _is_count(count, 0) or _is_fraction(count) or _is(count, ("mle",))
+        ):
             refuse("n_components", count, "an integer, a fraction between 0 and 1, 'mle' or None")
         if not _is(solver, SOLVERS):
             refuse("svd_solver", solver, f"one of {SOLVERS}")

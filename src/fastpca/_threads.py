@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import pairwise
@@ -30,7 +30,7 @@ class _Crew:
 
     def work(self) -> None:
         try:
-            while not self.errors and (job := self._next()):
+            while not self.errors and (job := self._next()) is not None:
                 for _ in job:
                     if self.errors:
                         break
@@ -175,6 +175,11 @@ def run(jobs: Iterable[Job], n_threads: int) -> None:
     if crew.errors:
         crew.jobs.clear()
         raise crew.errors[0]
+
+
+def each(function: Callable[[slice], None], parts: list[slice], n_threads: int) -> None:
+    """`run`, for jobs of one step."""
+    run([map(function, [part]) for part in parts], n_threads)
 
 
 def split(whole: slice, pieces: int, multiple: int = 1) -> list[slice]:

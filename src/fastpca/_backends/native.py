@@ -12,7 +12,6 @@ from fastpca._native.blocks import (
     back_project,
     extent,
     normal_product,
-    orient,
     project,
     project_few,
     standardize,
@@ -60,6 +59,14 @@ def extend_triangle(triangle: Array | None, block: Block) -> Array:
     return triangle
 
 
+def orient(vectors: Array, tie: float) -> None:
+    if (threads := n_threads(_threads.seconds_for(0, 2 * vectors.nbytes))) == 1:
+        blocks.orient(vectors, tie)
+    else:
+        rows = _threads.split(slice(0, len(vectors)), threads)
+        _threads.each(lambda part: blocks.orient(vectors[part], tie), rows, threads)
+
+
 def matmul(left: Array, right: Array) -> Array:
     (height, depth), width = left.shape, right.shape[1]
     seconds = _threads.seconds_for(2 * height * depth * width, left.nbytes + right.nbytes)
@@ -69,12 +76,11 @@ def matmul(left: Array, right: Array) -> Array:
         return blocks.matmul(left, right)
     out = np.empty((height, width), left.dtype)
 
-    def fill(part: slice) -> _threads.Job:
+    def fill(part: slice) -> None:
         if height > width:
             out[part] = blocks.matmul(left[part], right)
         else:
             out[:, part] = blocks.matmul(left, right[:, part])
-        yield
 
-    _threads.run(map(fill, _threads.split(slice(0, max(height, width)), pieces, 24)), threads)
+    _threads.each(fill, _threads.split(slice(0, max(height, width)), pieces, 24), threads)
     return out

@@ -60,7 +60,9 @@ class GaussianModel(LinearModel):
         """
         self._require_fit()
         factors = self._all_column_factors()
-        return self._spectral_matrix(*self._deviations(), 1 / np.where(factors > 0, factors, np.inf))
+        return self._spectral_matrix(
+            *self._deviations(), 1 / np.where(factors > 0, factors, np.inf)
+        )
 
     def get_precision(self) -> Array:
         """Return the inverse of the model's covariance.

@@ -11,10 +11,10 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from fastpca import _backends
-from fastpca._results import SolverReport, stamp, unstamp
+from fastpca._results import stamp, unstamp
 from fastpca._sources.inputs import as_table
 from fastpca._sources.passes import Centered
-from fastpca._sources.tables import Selected, Table
+from fastpca._sources.tables import Table
 from fastpca._types import FLOAT32, FLOAT64, Array, DType
 
 
@@ -39,7 +39,7 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def _publish(self, fit: dict[str, Any], names: Array | None) -> None:
         n_components, n_features = fit["components"].shape
-        state = vars(self)
+        state = self.__dict__
         state.update(
             components_=fit["components"],
             singular_values_=fit["singular_values"],
@@ -62,10 +62,10 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             del state["feature_names_in_"]
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "components_" in vars(self)
+        return "components_" in self.__dict__
 
     def _require_fit(self) -> None:
-        if "components_" not in vars(self):
+        if "components_" not in self.__dict__:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
     @property
@@ -76,7 +76,7 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         """New rows, which must have the columns of the fit."""
         self._require_fit()
         table, width = as_table(X), self.components_.shape[1]
-        if type(X) is not np.ndarray or "feature_names_in_" in vars(self):
+        if type(X) is not np.ndarray or "feature_names_in_" in self.__dict__:
             validate_data(self, X, reset=False, skip_check_array=True)
         if table.shape[1] != width:
             raise ValueError(
@@ -94,24 +94,21 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def _centered(self, table: Table, dtype: DType, unit: float = 1) -> tuple[Centered, Array]:
         """The table as the components see it, and those components, without ignored columns."""
-        shift, remainder, components = self.mean_, self._mean_remainder, self.components_
-        factors = self._column_factors()
+        remainder, factors = self._mean_remainder, self._column_factors()
         if unit != 1:
-            factors = np.full(len(shift), 1 / unit) if factors is None else factors / unit
-        if factors is not None and self._feature_weight is not None and not factors.all():
-            used = np.flatnonzero(factors)
-            table, shift, factors = Selected(table, used), shift[used], factors[used]
-            remainder = None if remainder is None else remainder[used]
-            components = components[:, used]
+            factors = np.full(len(self.mean_), 1 / unit) if factors is None else factors / unit
         matrix = Centered(
             table,
             _backends.current(),
             dtype,
-            np.ascontiguousarray(shift, dtype),
+            np.ascontiguousarray(self.mean_, dtype),
             None if remainder is None else np.ascontiguousarray(remainder, dtype),
             None if factors is None else factors.astype(dtype, copy=False),
         )
-        return matrix, np.ascontiguousarray(components, dtype)
+        if self._feature_weight is None or self._feature_weight.all():
+            return matrix, np.ascontiguousarray(self.components_, dtype)
+        used = np.flatnonzero(self._feature_weight)
+        return matrix.select(used), np.ascontiguousarray(self.components_[:, used], dtype)
 
     def _result_dtype(self, table: Table) -> DType:
         return table.dtype if self.components_.dtype == FLOAT32 else FLOAT64
@@ -203,10 +200,10 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        return stamp(vars(self))
+        return stamp(self.__dict__)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(unstamp(state))
+        self.__dict__.update(unstamp(state))
 
 
 class _NameReader(BaseEstimator):

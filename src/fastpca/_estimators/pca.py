@@ -161,7 +161,9 @@ class PCA(GaussianModel):
             self.random_state,
         )
         table, names = as_table(X), self._names_of(X)
-        fitted = fit(table, request, self.center, self.standardize, sample_weight, self.feature_weight)
+        fitted = fit(
+            table, request, self.center, self.standardize, sample_weight, self.feature_weight
+        )
         self._publish(fitted, names)
         return self
 

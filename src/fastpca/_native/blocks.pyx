@@ -169,7 +169,9 @@ def project(block, cnp.ndarray vectors not None, cnp.ndarray out not None):
     """out = block @ vectors.T. Returns whether the block was finite, as far as that shows."""
     cdef int kind = block_type(block)
     cdef View a = view_of_block(block, kind), b = view_of(vectors, kind), to = view_of(out, kind)
-    if not cnp.PyArray_ISCARRAY(out) or (to.width, to.depth, b.depth) != (a.width, b.width, a.depth):
+    if not cnp.PyArray_ISCARRAY(out):
+        raise ValueError("The output must be writable and row-major.")
+    if to.width != a.width or to.depth != b.width or b.depth != a.depth:
         raise ValueError("The block, the vectors and the output do not match.")
     multiply_views(a, b, out, kind)
     # A NaN or an infinity spoils every score of its row, so one column shows it.

@@ -7,15 +7,15 @@ from libc.math cimport isfinite
 from scipy.linalg cimport cython_blas as blas
 from scipy.linalg cimport cython_lapack as lapack
 
-import numpy as np
+from blas_integer cimport blas_int
 
-include "blas_int.pxi"
+import numpy as np
 
 cnp.import_array()
 
 cdef enum:
     QR_PANEL = 96
-    REFLECTOR_PANEL = 96
+    REFLECTOR_PANEL = 64
     COPY_TILE = 32
 
 
@@ -169,7 +169,9 @@ def inverse_iteration(double[::1] diagonal, double[::1] beside, double[::1] valu
     return vectors if info == 0 else None
 
 
-def apply_reflectors(cnp.ndarray reflectors not None, const double[::1] factors, cnp.ndarray vectors):
+def apply_reflectors(
+    cnp.ndarray reflectors not None, const double[::1] factors, cnp.ndarray vectors not None
+):
     """vectors = Q @ vectors, for the Q of `tridiagonalize`.
 
     LAPACK's ormtr takes 32 reflectors at a time, which leaves gemm at half its speed.
@@ -223,7 +225,9 @@ def extend_triangle(cnp.ndarray triangle not None, cnp.ndarray rows not None):
     cdef double *a = doubles(triangle)
     cdef double *b = doubles(rows)
     with nogil:
-        lapack.dtpqrt(&height, &size, &zero, &panel, a, &lda, b, &ldb, &t[0], &panel, &work[0], &info)
+        lapack.dtpqrt(
+            &height, &size, &zero, &panel, a, &lda, b, &ldb, &t[0], &panel, &work[0], &info
+        )
     require_success("tpqrt", info)
 
 
@@ -255,7 +259,9 @@ def factor_qr(cnp.ndarray tall not None):
     return factors
 
 
-def apply_q(cnp.ndarray reflectors not None, cnp.ndarray factors not None, cnp.ndarray vectors):
+def apply_q(
+    cnp.ndarray reflectors not None, cnp.ndarray factors not None, cnp.ndarray vectors not None
+):
     """vectors = Q @ vectors, for the Q of `factor_qr`."""
     cdef blas_int ldv = leading_dimension(reflectors), panel = leading_dimension(factors)
     cdef blas_int ldc = leading_dimension(vectors), count = vectors.shape[1]

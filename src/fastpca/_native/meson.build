@@ -26,8 +26,8 @@ has_blas_int = meson.get_compiler('cython').compiles(
   name: 'SciPy declares blas_int',
 )
 configure_file(
-  input: 'blas_int.pxi.in',
-  output: 'blas_int.pxi',
+  input: 'blas_integer.pxd.in',
+  output: 'blas_integer.pxd',
   configuration: {
     'declaration': has_blas_int ? 'from scipy.linalg.cython_blas cimport blas_int' : 'ctypedef int blas_int',
   },

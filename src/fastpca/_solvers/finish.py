@@ -32,7 +32,9 @@ def finish(problem: Problem, spectrum: Spectrum, precision: DType) -> Finished:
     if count > found:
         vectors = _complete(source, vectors, found, count)
         values = np.concatenate([values, np.zeros(count - found)])
-        is_noise = (values == 0) if is_noise is None else np.append(is_noise, [True] * (count - found))
+        is_noise = (
+            (values == 0) if is_noise is None else np.append(is_noise, [True] * (count - found))
+        )
 
     if problem.request.n_components == "mle":
         flags = np.zeros(count, bool) if is_noise is None else is_noise

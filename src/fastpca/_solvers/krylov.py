@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastpca._solvers import contract
-from fastpca._solvers.lanczos import lanczos
-from fastpca._solvers.plan import block_width
+from fastpca._solvers.lanczos import block_width, lanczos
 from fastpca._solvers.problem import Problem, Spectrum, Step
 from fastpca._solvers.refine import refine
 from fastpca._types import FLOAT64, Array
@@ -30,7 +29,6 @@ def solve(problem: Problem, step: Step) -> Spectrum | None:
         exact=exact,
         tolerance=max(exact / 2, problem.request.tol),
         score_error=rounding * math.sqrt(source.widest),
-        width=block_width(count, step.precision),
     )
     product = partial(source.normal_product, precision=step.precision)
     last_pass = source.passes + step.budget
@@ -40,7 +38,7 @@ def solve(problem: Problem, step: Step) -> Spectrum | None:
         longest_left = math.sqrt(contract.squares_outside(vectors, source.squares).max())
         goal = whole._replace(score_error=rounding * longest_left)
         left, budget = count - len(values), last_pass - source.passes
-        run = lanczos(product, vectors, left, goal.width, goal.residuals, budget, source.backend)
+        run = lanczos(product, vectors, left, goal.residuals, budget, source.backend)
         if run is None:
             return None
         values = np.concatenate([values, run.values])
@@ -64,7 +62,6 @@ class _Goal(NamedTuple):
     exact: float
     tolerance: float
     score_error: float  # The rounding in A v, for a unit vector.
-    width: int
 
     def noise(self, largest: float) -> float:
         """The residual that rounding alone leaves."""
@@ -88,6 +85,9 @@ class _Goal(NamedTuple):
 
     def _wide_tie(self, values: Array) -> float | None:
         """A value that fills a block: unseen copies of it would displace the values after it."""
-        firsts, lasts = values[: max(len(values) - self.width, 0)], values[self.width - 1 : -1]
-        fills = (firsts - lasts <= 8 * self.exact * firsts) & (values[-1] < firsts * (1 - self.exact))
+        width = block_width(len(values))
+        firsts, lasts = values[: max(len(values) - width, 0)], values[width - 1 : -1]
+        fills = (firsts - lasts <= 8 * self.exact * firsts) & (
+            values[-1] < firsts * (1 - self.exact)
+        )
         return float(firsts[np.argmax(fills)]) if fills.any() else None

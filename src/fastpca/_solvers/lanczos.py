@@ -24,8 +24,14 @@ class Converged(NamedTuple):
     residuals: Array
 
 
-def basis_rows(count: int, width: int) -> int:
+def block_width(count: int) -> int:
+    """Vectors per product: as many as the arithmetic can take while the data arrives, or more."""
+    return 8 if count <= 48 else 16
+
+
+def basis_rows(count: int) -> int:
     """The size of the basis at which it restarts."""
+    width = block_width(count)
     return (2 * -(-count // width) + 20) * width
 
 
@@ -34,8 +40,9 @@ def _steps_to_gain(factor: float, gap: float) -> float:
     return math.log(factor) / (2 * math.asinh(math.sqrt(max(gap, 1e-12))))
 
 
-def expected_steps(count: int, width: int, dtype: DType) -> float:
+def expected_steps(count: int, dtype: DType) -> float:
     """For variances that fall like 1/j."""
+    width = block_width(count)
     return count / width + _steps_to_gain(2 / TOLERANCE[dtype], width / max(count, 1)) + 2
 
 
@@ -43,7 +50,6 @@ def lanczos(
     product: Callable[[Array], Array],
     locked: Array,
     count: int,
-    width: int,
     allowed_residuals: Callable[[Array], Array],
     budget: float,
     backend: Backend,
@@ -54,7 +60,7 @@ def lanczos(
     The result is None as soon as that looks like taking more than `budget` products.
     """
     n_locked, length = locked.shape
-    capacity = basis_rows(count, width)
+    width, capacity = block_width(count), basis_rows(count)
     rows = np.empty((n_locked + capacity, length))
     rows[:n_locked] = locked
     basis, projected = rows[n_locked:], np.zeros((capacity, capacity))

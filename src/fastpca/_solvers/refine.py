@@ -29,11 +29,15 @@ def refine(source: Source, values: Array, vectors: Array, errors: Array, count: 
         if excess.max() <= 1:
             break
         # The scatter matrix still holds what lies in columns far smaller than the last round's.
-        from_scatter = use_scatter and exposure[np.argmax(excess > 1) :].max() ** 2 < values[done] / 100
+        from_scatter = (
+            use_scatter and exposure[np.argmax(excess > 1) :].max() ** 2 < values[done] / 100
+        )
         done = int(np.argmax(excess > 1))
         firm = errors[:done] <= 2 * contract.TOLERANCE[FLOAT64] * values[:done]
         anchors = Spectrum(values[:done][firm], vectors[:done][firm], None)
-        rest = _solve_rest(source, anchors, vectors[done:], exposure[done:], count - done, from_scatter)
+        rest = _solve_rest(
+            source, anchors, vectors[done:], exposure[done:], count - done, from_scatter
+        )
         values, vectors, errors = (
             np.concatenate([old[:done], new])
             for old, new in zip((values, vectors, errors), rest, strict=True)

@@ -24,7 +24,9 @@ ROUTES = {
 }
 
 MACHINE_BYTES = (
-    math.inf if sys.platform == "win32" else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    math.inf
+    if sys.platform == "win32"
+    else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 )
 
 
@@ -46,7 +48,9 @@ def solve(source: Source, request: Request) -> tuple[Finished, SolverReport]:
         # Only the Krylov route reads `tol`, and it stops when that is met.
         if found is not None and ((found.error or 0) <= 1 or step.route == "krylov"):
             finished = finish(problem, found, step.precision)
-            return finished, SolverReport(step.route, step.reason + tried, source.passes, found.error)
+            return finished, SolverReport(
+                step.route, step.reason + tried, source.passes, found.error
+            )
         tried += f"; {step.route} in {step.precision} fell short"
     raise np.linalg.LinAlgError(
         f"No route that fits in memory met the accuracy contract{tried}. "

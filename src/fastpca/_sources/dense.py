@@ -7,7 +7,7 @@ import numpy as np
 from fastpca._backends.interface import Backend, Summary
 from fastpca._sources.inputs import survey
 from fastpca._sources.passes import Centered, NotFiniteError
-from fastpca._sources.tables import EVERYTHING, Rescaled, Selected, Table
+from fastpca._sources.tables import EVERYTHING, Rescaled, Table
 from fastpca._sources.weights import RowWeights
 from fastpca._types import FLOAT32, FLOAT64, Array, Block, DType
 
@@ -60,7 +60,9 @@ class DenseSource:
         if precision is self.precision and scatter <= (self.scatter is not None):
             return
         self.scatter = None
-        summary = self._read_safely(precision, scatter, None if self.precision is None else self._mean)
+        summary = self._read_safely(
+            precision, scatter, None if self.precision is None else self._mean
+        )
         # A pilot far from the mean cancels digits, which products can spare less than moments.
         if summary.retained < (1 / 4 if scatter else 1 / 32):
             summary = self._read_safely(precision, scatter, summary.mean)
@@ -130,18 +132,15 @@ class DenseSource:
     def _roots(self, precision: DType) -> Array | None:
         return None if self.rows.roots is None else self.rows.roots.astype(precision, copy=False)
 
-    def _matrix(self, precision: DType, columns: Array | None = None) -> Centered:
-        """A, or some of its columns, for one more pass."""
+    def _matrix(self, precision: DType) -> Centered:
+        """A, for one more pass."""
         self.passes += 1
         shift = remainder = None
         if self.center:
             shift, remainder = split_mean(self._mean, self._remainder, precision)
         scale = None if self._scale is None else self._scale.astype(precision, copy=False)
-        table, terms = self.table, [shift, remainder, scale]
-        if columns is not None:
-            table = Selected(table, columns)
-            terms = [None if term is None else term[columns] for term in terms]
-        return Centered(table, self.backend, precision, *terms, self._roots(precision))
+        roots = self._roots(precision)
+        return Centered(self.table, self.backend, precision, shift, remainder, scale, roots)
 
     def gram(self, precision: DType) -> Array:
         return self._matrix(precision).totals(products=True, by_columns=True).matrix()
@@ -150,7 +149,7 @@ class DenseSource:
         return self._matrix(FLOAT64).triangle()
 
     def copy(self, columns: Array) -> Array:
-        return self._matrix(FLOAT64, columns).copy()
+        return self._matrix(FLOAT64).select(columns).copy()
 
     def back_project(self, weights: Array, precision: DType) -> Array:
         return self._matrix(precision).back_project(weights.astype(precision, copy=False))

@@ -18,14 +18,18 @@ def as_table(X: Any, *, least_columns: int = 1) -> Table:
     """Check the shape and the type. NaN and infinity are found by the first pass."""
     if type(X) is not np.ndarray:
         for library, kind in (("pandas", PandasTable), ("polars", PolarsTable)):
-            if isinstance(X, getattr(sys.modules.get(library), "DataFrame", ())):
+            if _is_frame_of(library, X):
                 _check_shape(X.shape, 1)
                 return kind(X)
         if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(X):
             raise TypeError("Sparse input is not supported. Pass X.toarray().")
-        mask = X.mask if isinstance(X, np.ma.MaskedArray) and X.mask.ndim else None
+        mask = np.asarray(X.mask) if isinstance(X, np.ma.MaskedArray) and X.mask.ndim else None
         return _array_table(_as_array(X), mask, least_columns)
     return _array_table(X, None, least_columns)
+
+
+def _is_frame_of(library: str, X: object) -> bool:
+    return isinstance(X, getattr(sys.modules.get(library), "DataFrame", ()))
 
 
 def _as_array(X: Any) -> Array:

@@ -10,7 +10,7 @@ from fastpca import _threads
 from fastpca._backends.interface import Backend, Totals
 from fastpca._sources.inputs import row_blocks, survey
 from fastpca._sources.schedule import Load, Schedule, schedule
-from fastpca._sources.tables import EVERYTHING, Table
+from fastpca._sources.tables import EVERYTHING, Index, Selected, Table
 from fastpca._sources.weights import RowWeights
 from fastpca._types import FLOAT64, Array, Block, DType
 
@@ -26,7 +26,7 @@ class NotFiniteError(ArithmeticError):
     """A pass met NaN, infinity or overflow, and stopped."""
 
 
-def _cut(vector: Array | None, part: slice) -> Array | None:
+def _cut(vector: Array | None, part: Index) -> Array | None:
     return None if vector is None else vector[part]
 
 
@@ -54,8 +54,15 @@ class Centered:
         return Block(values, self.shift, self.remainder, self.scale, _cut(self.roots, rows))
 
     def columns(self, columns: slice) -> Block:
-        terms = (_cut(term, columns) for term in (self.shift, self.remainder, self.scale))
-        return Block(self.table.read(EVERYTHING, columns, self.dtype), *terms, self.roots)
+        values = self.table.read(EVERYTHING, columns, self.dtype)
+        shift, remainder = _cut(self.shift, columns), _cut(self.remainder, columns)
+        return Block(values, shift, remainder, _cut(self.scale, columns), self.roots)
+
+    def select(self, columns: Array) -> "Centered":
+        """These columns, in this order."""
+        shift, remainder = _cut(self.shift, columns), _cut(self.remainder, columns)
+        table, scale = Selected(self.table, columns), _cut(self.scale, columns)
+        return Centered(table, self.backend, self.dtype, shift, remainder, scale, self.roots)
 
     def _schedule(
         self, flops_per_entry: float, *, by_columns: bool = False, copies: bool = False, **load: Any
@@ -150,7 +157,9 @@ class Centered:
         sums: list[Array] = [np.zeros(0)] * len(plan.parts)
 
         def add(part: int, rows: slice, band: range | None) -> None:
-            pieces = 1 if self.dtype == FLOAT64 else 1 + (rows.stop - rows.start) // LONGEST_SINGLE_SUM
+            pieces = (
+                1 if self.dtype == FLOAT64 else 1 + (rows.stop - rows.start) // LONGEST_SINGLE_SUM
+            )
             for piece in _threads.split(rows, pieces):
                 product = self.backend.normal_product(self.rows(piece), vectors)
                 if sums[part].size:

@@ -36,5 +36,7 @@ class RowWeights(NamedTuple):
             step = -(-self.n_positive // size)
             return slice(None, None, step), None, -(-self.n_positive // step)
         marks = (np.arange(size) + 0.5) * (self.total / size)
-        rows, repeats = np.unique(np.searchsorted(np.cumsum(self.roots**2), marks), return_counts=True)
+        rows, repeats = np.unique(
+            np.searchsorted(np.cumsum(self.roots**2), marks), return_counts=True
+        )
         return rows, np.sqrt(repeats), size

@@ -26,7 +26,8 @@ INLINE void combine_as(int rows, int shift_by_depth, const real *a, const View *
         TICKING_LOOP(ahead, p, depth, 1, {
             for (int v = 0; v < TILE_VECTORS; v++) {
                 __builtin_prefetch(from + TILE_COLUMNS + v * LANES + LANES - 1);
-                x[v] = load(from + v * LANES) - (shift_by_depth ? broadcast(run_shifts[p]) : shifts[v]);
+                x[v] = load(from + v * LANES)
+                       - (shift_by_depth ? broadcast(run_shifts[p]) : shifts[v]);
             }
             tile_step(sums, rows, TILE_VECTORS, a + p * LANES, panel_stride(depth), x);
             from += stride;

@@ -18,7 +18,8 @@ typedef struct {
 
 INLINE ptrdiff_t interleaved_size(ptrdiff_t width, ptrdiff_t depth)
 {
-    return (round_up(width, TILE_ROWS) + 1) * round_up(depth, LANES) + round_up(width, LANES) + LANES;
+    ptrdiff_t offsets = round_up(width, LANES) + 2 * LANES;
+    return (round_up(width, TILE_ROWS) + 1) * round_up(depth, LANES) + offsets;
 }
 
 INLINE int group_rows(ptrdiff_t left) { return left > TILE_ROWS / 2 ? TILE_ROWS : TILE_ROWS / 2; }
@@ -59,6 +60,7 @@ INLINE void dots_step(vector *sums, int b_rows, const real **a, const real *b, c
     const int a_rows = DOTS / b_rows;
     vector x[2 * TILE_VECTORS], y[TILE_ROWS], common = row_shifts ? (vector){0} : load(shift + p);
     UNROLL for (int r = 0; r < a_rows; r++) {
+        __builtin_prefetch(a[r] + p + 6 * LANES);
         x[r] = load_first(a[r] + p, count) - (row_shifts ? broadcast(row_shifts[r]) : common);
         if (a_rows > b_rows)
             UNROLL for (int c = 0; c < b_rows; c++) {
@@ -176,7 +178,8 @@ static void dots_by_row(const View *a, const View *b, real *out, ptrdiff_t strid
             vector sums[TILE_ROWS];
             UNROLL for (int c = 0; c < TILE_ROWS; c++) {
                 from[c] = advanced(b->data, smaller(j + c, b->width - 1) * b->width_stride);
-                sums[c] = load_first(row + whole, depth % LANES) * load_first(from[c] + whole, depth % LANES);
+                sums[c] = load_first(row + whole, depth % LANES)
+                          * load_first(from[c] + whole, depth % LANES);
             }
             for (ptrdiff_t p = 0; p < whole; p += LANES)
                 UNROLL for (int c = 0; c < TILE_ROWS; c++)

@@ -51,7 +51,7 @@ typedef struct {
     void (*normal_product)(const View *a, const void *roots, const View *vectors, void *out,
                            void *scratch);
 
-    /* Flip the sign, if need be, so that the first entry within `tie` of the largest is positive. */
+    /* Flip the sign if need be, so the first entry within `tie` of the largest is positive. */
     void (*orient)(void *entries, ptrdiff_t length, double tie);
 
     /* The largest eigenvalues of a tridiagonal matrix of norm below 1, with no zero beside the

@@ -80,7 +80,8 @@ static void multiply_packed(const View *a, const View *b, real *out, ptrdiff_t s
     for (ptrdiff_t j = 0; j < b->width; j += columns)
         for (ptrdiff_t i = 0; i < a->width; i += rows)
             for (ptrdiff_t p = 0; p < a->depth; p += depth) {
-                View a_block = slice(a, i, rows, p, depth), b_block = slice(b, j, columns, p, depth);
+                View a_block = slice(a, i, rows, p, depth);
+                View b_block = slice(b, j, columns, p, depth);
                 Lookahead own = look_at(
                     a->width > b->width ? next_slice(a, i, rows, p, depth)
                                         : next_slice(b, j, columns, p, depth),

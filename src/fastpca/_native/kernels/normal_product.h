@@ -11,7 +11,8 @@
 static size_t normal_scratch(ptrdiff_t width, ptrdiff_t depth)
 {
     ptrdiff_t interleaved = interleaved_size(width, larger(depth, COLUMN_MAJOR_SLAB));
-    return (MULTIPLY_SCRATCH + width * COLUMN_MAJOR_SLAB + interleaved) * ENTRY_BYTES + CACHE_LINE;
+    ptrdiff_t entries = MULTIPLY_SCRATCH + width * COLUMN_MAJOR_SLAB + interleaved;
+    return entries * ENTRY_BYTES + CACHE_LINE;
 }
 
 static void weigh(const View *scores, const real *roots)
@@ -19,7 +20,8 @@ static void weigh(const View *scores, const real *roots)
     real *entries = (real *)scores->data;
     for (ptrdiff_t v = 0; roots && v < scores->width; v++)
         for (ptrdiff_t row = 0; row < scores->depth; row++)
-            entries[v * scores->width_stride + row * scores->depth_stride] *= roots[row] * roots[row];
+            entries[v * scores->width_stride + row * scores->depth_stride] *=
+                roots[row] * roots[row];
 }
 
 static void normal_product(const View *a, const void *roots, const View *vectors, void *out,

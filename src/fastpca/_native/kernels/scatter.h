@@ -31,8 +31,9 @@ static void moments(const View *a, const Totals *totals, void *scratch)
     /* Blocks small enough to be prefetched whole, in runs as long as the layout allows. */
     const ptrdiff_t entries = 65536 / ENTRY_BYTES;
     const int straight = a->width_stride == 1;
-    const ptrdiff_t width = straight ? smaller(entries / PACK_STRIP, round_up(a->width, LANES)) : LANES;
-    const ptrdiff_t depth = smaller(entries / width, straight ? SCATTER_DEPTH : 2 * SCATTER_DEPTH);
+    const ptrdiff_t most = straight ? entries / PACK_STRIP : LANES;
+    const ptrdiff_t width = smaller(most, round_up(a->width, LANES));
+    const ptrdiff_t depth = smaller(entries / width, SCATTER_DEPTH);
     Lookahead ahead;
     Panels out = {.totals = (vector *)aligned(scratch), .ahead = &ahead};
     memset(out.totals, 0, width * 3 * ENTRY_BYTES);

@@ -80,6 +80,8 @@ INLINE ptrdiff_t even_pieces(ptrdiff_t count, ptrdiff_t most, ptrdiff_t unit)
 INLINE vector broadcast(real x) { return x - (vector){0}; }
 INLINE vector magnitude(vector x) { return (vector)((mask)x & ~(mask)broadcast((real)-0.0)); }
 
+INLINE mask first_lanes(ptrdiff_t count) { return (mask){SEQUENCE(0, 1)} < (bits)count; }
+
 INLINE vector load(const real *from)
 {
     vector x;
@@ -106,7 +108,7 @@ INLINE vector load_first(const real *from, ptrdiff_t count)
 #if defined(__AVX512F__)
     return (vector)INTRINSIC(_mm512_maskz_loadu)((1u << count) - 1, from);
 #elif defined(__AVX2__)
-    return (vector)INTRINSIC(_mm256_maskload)(from, (__m256i)((mask){SEQUENCE(0, 1)} < (bits)count));
+    return (vector)INTRINSIC(_mm256_maskload)(from, (__m256i)first_lanes(count));
 #else
     vector x = {0};
     UNROLL for (int lane = 0; lane < LANES - 1; lane++)

@@ -35,8 +35,8 @@ INLINE void open_tile(Tile sums, int rows, int vectors, TileOutput out)
     clear_tile(sums, rows, vectors);
     UNROLL for (int r = 0; r < rows; r++)
         if (r < out.rows)
-            UNROLL for (int column = 0; column < vectors * LANES; column += CACHE_LINE / ENTRY_BYTES)
-                __builtin_prefetch(out.entries + r * out.stride + column, 1);
+            UNROLL for (int j = 0; j < vectors * LANES; j += CACHE_LINE / ENTRY_BYTES)
+                __builtin_prefetch(out.entries + r * out.stride + j, 1);
 }
 
 INLINE void close_tile(Tile sums, int rows, int vectors, TileOutput out)
