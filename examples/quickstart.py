@@ -31,7 +31,6 @@ for name, library in (("fastpca", fastpca), ("scikit-learn", sklearn.decompositi
     model = library.PCA(10)
     time.sleep(0.3)  # Let the other library's threads go idle.
     seconds[name] = min(timeit.repeat(lambda model=model: model.fit(X), number=1, repeat=5))
-    print(
-        f"{name:>12} {seconds[name] * 1e3:8.1f} ms, first variance {model.explained_variance_[0]:.9f}"
-    )
+    variance = model.explained_variance_[0]
+    print(f"{name:>12} {seconds[name] * 1e3:8.1f} ms, first variance {variance:.9f}")
 print(f"\nfastpca is {seconds['scikit-learn'] / seconds['fastpca']:.1f} times as fast.")

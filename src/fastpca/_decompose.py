@@ -8,9 +8,11 @@ from numpy.typing import ArrayLike
 
 from fastpca import _backends
 from fastpca._parameters import Request, check_flag
-from fastpca._results import Decomposition
+from fastpca._results import Decomposition, SolverReport
+from fastpca._solvers import small
+from fastpca._solvers.finish import Finished
 from fastpca._solvers.solve import solve
-from fastpca._sources.dense import DenseSource
+from fastpca._sources.dense import DenseSource, split_mean
 from fastpca._sources.inputs import as_table, as_weights
 from fastpca._sources.passes import plain_mean
 from fastpca._sources.tables import Selected, Table
@@ -73,8 +75,6 @@ def decompose(
     return Decomposition(**fields)
 
 
-# Overflow and NaN are looked for where they matter, and a variance may rightly be infinite.
-@np.errstate(all="ignore")
 def fit(
     table: Table,
     request: Request,
@@ -87,52 +87,68 @@ def fit(
     request.check()
     check_flag("center", center)
     check_flag("standardize", standardize)
-    n, d = table.shape
+    (n, d), backend = table.shape, _backends.current()
     rows = RowWeights.of(n, as_weights(sample_weight, n, "sample_weight", "row"))
     weights = as_weights(feature_weight, d, "feature_weight", "column")
-    used = None if weights is None or weights.all() else np.flatnonzero(weights)
 
+    plain = center and not standardize and weights is None and rows.roots is None
+    count = d if request.n_components is None else request.n_components
+    if plain and request.svd_solver == "auto" and type(count) is int:
+        solved = small.solve(table, count, backend)
+        if solved is not None:
+            finished, report, mean, remainder = solved
+            return _fields(finished, report, split_mean(mean, remainder, table.dtype), rows, n)
+
+    used = None if weights is None or weights.all() else np.flatnonzero(weights)
     source = DenseSource(
         table if used is None else Selected(table, used),
-        _backends.current(),
+        backend,
         rows,
         weights if weights is None or used is None else weights[used],
         center=bool(center),
         standardize=bool(standardize),
     )
-    fields = _in_user_units(source, request)
-    fields["feature_weight"], fields["n_samples"] = weights, n
-    if used is not None:
-        _restore_ignored_columns(fields, table, used, source)
+    # Overflow and NaN are looked for where they matter, and a variance may rightly be infinite.
+    with np.errstate(all="ignore"):
+        finished, report = solve(source, request)
+        fields = _fields(finished, report, source.mean(table.dtype), rows, n, source.exponent)
+        fields.update(scale=source.deviations(), feature_weight=weights)
+        if used is not None:
+            _restore_ignored_columns(fields, table, used, source)
     return fields
 
 
-def _in_user_units(source: DenseSource, request: Request) -> dict[str, Any]:
-    (values, components, is_noise, left_over), report = solve(source, request)
-    rows, dtype = source.rows, source.dtype
-    n_left = min(rows.n_positive, source.shape[1]) - len(values)
-    noise_deviation = math.sqrt(left_over / max(n_left, 1) / rows.freedom)
+def _fields(
+    finished: Finished,
+    report: SolverReport,
+    mean: tuple[Array, Array],
+    rows: RowWeights,
+    n_samples: int,
+    exponent: int = 0,
+) -> dict[str, Any]:
+    """From a source's units to the user's."""
+    values, components, is_noise, left_over, total = finished
+    dtype, (count, d) = components.dtype, components.shape
+    noise_deviation = math.sqrt(left_over / max(min(rows.n_positive, d) - count, 1) / rows.freedom)
     singular_values = np.sqrt(values)
     deviations = singular_values / math.sqrt(rows.freedom)
-    if rows.unit != 1:
-        singular_values *= math.sqrt(rows.unit)
-    if source.exponent:
-        singular_values = np.ldexp(singular_values, source.exponent)
-        deviations = np.ldexp(deviations, source.exponent)
-        noise_deviation = float(np.ldexp(noise_deviation, source.exponent))
-    mean, mean_remainder = source.mean(dtype)
-    scale = source.deviations()
+    if rows.unit != 1 or exponent:
+        singular_values = np.ldexp(singular_values * math.sqrt(rows.unit), exponent)
+        deviations = np.ldexp(deviations, exponent)
+        noise_deviation = float(np.ldexp(noise_deviation, exponent))
     return {
         "components": components,
         "singular_values": singular_values.astype(dtype, copy=False),
         "explained_variance": (deviations * deviations).astype(dtype, copy=False),
-        "explained_variance_ratio": (values / (source.total or 1)).astype(dtype, copy=False),
+        "explained_variance_ratio": (values / (total or 1)).astype(dtype, copy=False),
         "score_deviations": deviations if is_noise is None else np.where(is_noise, 0, deviations),
         "noise_variance": dtype.type(noise_deviation * noise_deviation),
         "noise_deviation": noise_deviation,
-        "mean": mean,
-        "mean_remainder": mean_remainder,
-        "scale": None if scale is None else scale.astype(dtype),
+        "mean": mean[0],
+        "mean_remainder": mean[1],
+        "scale": None,
+        "feature_weight": None,
+        "n_samples": n_samples,
         "solver_report": report,
     }
 

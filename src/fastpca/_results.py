@@ -53,9 +53,9 @@ class SolverReport(_Stored):
     Examples
     --------
     >>> import fastpca
-    >>> report = fastpca.decompose([[1, 2], [3, 5], [4, 4]], 1).solver_report
+    >>> report = fastpca.decompose([[1, 2, 0], [3, 5, 1]], 1).solver_report
     >>> report.route, report.passes, report.error <= 1
-    ('scatter', 1, True)
+    ('gram', 3, True)
     """
 
     __module__ = "fastpca"

@@ -22,6 +22,7 @@ class Finished(NamedTuple):
     vectors: Array
     is_noise: Array | None  # None if no component is.
     left_over: float
+    total: float
 
 
 def finish(problem: Problem, spectrum: Spectrum, precision: DType) -> Finished:
@@ -48,7 +49,7 @@ def finish(problem: Problem, spectrum: Spectrum, precision: DType) -> Finished:
 
     vectors = np.ascontiguousarray(vectors, source.dtype)
     source.backend.orient(vectors, SIGN_TIE[source.dtype])
-    return Finished(values, vectors, is_noise, left_over)
+    return Finished(values, vectors, is_noise, left_over, source.total)
 
 
 def _rounding_squares(source: Source, stored: Any, centered: Any) -> Any:

@@ -194,4 +194,5 @@ class DenseSource:
         if self._deviations is None:
             return None
         exponents = 0 if self._exponents is None else self._exponents
-        return np.where(self._deviations > 0, np.ldexp(self._deviations, exponents), 1.0)
+        deviations = np.where(self._deviations > 0, np.ldexp(self._deviations, exponents), 1)
+        return deviations.astype(self.dtype)

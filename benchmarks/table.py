@@ -1,0 +1,64 @@
+"""Print the table of docs/performance.md. The contenders take turns, so they share the noise."""
+
+import argparse
+import time
+import timeit
+from functools import partial
+
+import numpy as np
+from suite.workloads import FITS, IMPLEMENTATIONS, TRANSFORMS
+
+
+def race(workload, X, rows):
+    """Best seconds for each implementation: of a fit, or of transforming so many rows."""
+    best = dict.fromkeys(IMPLEMENTATIONS, np.inf)
+    for _ in range(5):
+        for name in IMPLEMENTATIONS:
+            model = workload.model(name)
+            call = partial(model.fit(X).transform, X[:rows]) if rows else partial(model.fit, X)
+            number = 500 if best[name] < 2e-3 else 1
+            time.sleep(0.2)  # Let the last contender's threads go idle.
+            best[name] = min(best[name], timeit.timeit(call, number=number) / number)
+    return best
+
+
+def floor(model, X, rows, gflops, bandwidth):
+    """Seconds for the route's flops at the peak rate, or for its reads if they take longer."""
+    (n, d), k, small = X.shape, model.n_components_, min(X.shape)
+    rate, read = gflops * 1e9 * 8 / X.itemsize, X.nbytes / bandwidth / 1e9
+    if rows:
+        return max(2 * n * d * k / rate, read * (1 + k / d)) * rows / n
+    if model.solver_report_.route == "krylov":
+        return model.solver_report_.passes * read
+    seconds = max(n * d * small / rate, read) + (4 / 3 * small + 2 * k) * small**2 / gflops / 1e9
+    return seconds + (max(2 * n * d * k / rate, read) if n < d else 0)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gflops", type=float, required=True, help="peak, in float64")
+    parser.add_argument("--bandwidth", type=float, required=True, help="from memory, in GB/s")
+    machine = parser.parse_args()
+
+    print("| Workload | Data | k | Route | ms | Floor, ms | scikit-learn | NumPy backend |")
+    print("|---|---|--:|---|--:|--:|--:|--:|")
+    for name, (workload, rows) in [*((n, (w, 0)) for n, w in FITS.items()), *TRANSFORMS.items()]:
+        X = workload.data()
+        model, seconds = workload.model("native").fit(X), race(workload, X, rows)
+        ours, least = seconds["native"], floor(model, X, rows, machine.gflops, machine.bandwidth)
+        data = f"{rows or len(X):,} x {X.shape[1]:,}" + (", float32" if X.itemsize == 4 else "")
+        cells = [
+            name,
+            data + (", Fortran" if workload.order == "F" else ""),
+            workload.n_components or "all",
+            "transform" if rows else model.solver_report_.route,
+            f"{ours * 1e3:.3g}",
+            f"{least * 1e3:.3g}" if least > 1e-5 else "calls",
+            f"{seconds['scikit-learn'] / ours:.1f}x",
+            f"{seconds['numpy'] / ours:.1f}x",
+        ]
+        print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

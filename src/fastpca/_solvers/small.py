@@ -1,0 +1,49 @@
+"""The scatter route in one straight line, for tables so small that planning costs more than it.
+
+It declines unless the spectrum is so plain that the general path would only agree with it.
+"""
+
+from fastpca._backends.interface import Backend
+from fastpca._results import SolverReport
+from fastpca._solvers import contract
+from fastpca._solvers.finish import SIGN_TIE, Finished
+from fastpca._sources.dense import SAFE_SQUARES
+from fastpca._sources.tables import Table
+from fastpca._types import FLOAT64, Array, Block
+
+MOST_COLUMNS = 24
+MOST_ENTRIES = 8192
+# A bound on the scatter route's error at these sizes, relative to the largest value.
+ERROR = contract.product_error(FLOAT64, MOST_ENTRIES) + contract.solver_error(MOST_COLUMNS)
+
+
+def solve(
+    table: Table, count: int, backend: Backend
+) -> tuple[Finished, SolverReport, Array, Array] | None:
+    """Centered, unweighted components, then the mean and its remainder."""
+    (n, d), dtype = table.shape, table.dtype
+    if table.array is None or not 0 < count <= d < n or d > MOST_COLUMNS or n * d > MOST_ENTRIES:
+        return None
+    rows = table.array.astype(FLOAT64, copy=False)
+    mean = rows[0].copy()
+    for products in (False, True):
+        totals = backend.totals(d, products)
+        totals.add_rows(Block(rows, mean))
+        mean, remainder, _, scatter, least_read, total, _ = totals.summarize(mean, n)
+    if not (SAFE_SQUARES[dtype][0] <= least_read <= total <= SAFE_SQUARES[dtype][1]):
+        return None
+
+    solver = backend.eigensolver(scatter)
+    values = solver.values(d)
+    spectrum, (least_mean, greatest_mean, _) = values.tolist(), backend.extent(mean)
+    # Far above the input's rounding, and resolved: the last kept value and the first dropped.
+    stored = total + n * max(least_mean * least_mean, greatest_mean * greatest_mean)
+    error = ERROR * spectrum[0] / (2 * contract.TOLERANCE[dtype])
+    if not spectrum[min(count, d - 1)] > max(error, (100 * table.resolution) ** 2 * stored):
+        return None
+
+    vectors = solver.vectors(count).astype(dtype, order="C")
+    backend.orient(vectors, SIGN_TIE[dtype])
+    finished = Finished(values[:count], vectors, None, sum(spectrum[count:]), total)
+    report = SolverReport("scatter", "a small table", 2, error / spectrum[count - 1])
+    return finished, report, mean, remainder
