@@ -28,7 +28,7 @@ BLAS = ThreadpoolController()
 
 
 @pytest.fixture(autouse=True)
-def _blas_threads():
+def _quiet_blas():
     """NumPy's BLAS threads and SciPy's spin against each other, and triple the suite's time."""
     with BLAS.limit(limits=1):
         yield

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from oracle import SPECTRA, assert_exact, precise_variances, prepared, with_spectrum
@@ -152,3 +152,30 @@ def test_tol_trades_accuracy_for_passes(force_route, rng):
     assert loose.solver_report_.passes < exact.solver_report_.passes
     assert loose.solver_report_.error > 1 >= exact.solver_report_.error
     assert_allclose(loose.explained_variance_, exact.explained_variance_, rtol=1e-3)
+
+
+@dtypes
+@pytest.mark.parametrize("solver", ["auto", "full"])
+@given(st.sampled_from([(60, 4), (40, 7), (6, 9)]), st.integers(0, 2**32))
+@settings(max_examples=15)
+def test_any_units_resolve_variances_and_what_is_left(dtype, solver, shape, seed):
+    rng, rank = np.random.default_rng(seed), min(shape[0] - 1, shape[1])
+    X = (rng.standard_normal(shape) * 10.0 ** rng.integers(-12, 13, shape[1])).astype(dtype)
+    expected, k = precise_variances(X), int(rng.integers(1, rank))
+    tolerance = 1e-3 if dtype == np.float32 else 1e-7
+    whole, model = PCA(rank, svd_solver=solver).fit(X), PCA(k, svd_solver=solver).fit(X)
+    assert_allclose(whole.explained_variance_, expected[:rank], tolerance)
+    assert_allclose(model.explained_variance_, expected[:k], tolerance)
+    assert_allclose(model.noise_variance_, expected[k:].mean(), tolerance)
+    # On its own rows, the mean squared distance of a Gaussian model is known.
+    (n, d), noise = shape, expected[k:].mean()
+    distance = min(n, d) * (n - 1) / n
+    volume = np.log(expected[:k]).sum() + (d - k) * np.log(noise) + d * np.log(2 * np.pi)
+    assert_allclose(model.score(X), -(distance + volume) / 2, atol=10 * tolerance)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_null_component_of_a_square_table(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((3, 2)) * [1, 2.5e-3] @ np.linalg.qr(rng.standard_normal((3, 2))).Q.T
+    assert_exact(PCA().fit(X), X)

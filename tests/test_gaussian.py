@@ -50,3 +50,12 @@ def test_a_small_residual_beside_a_giant_component(rng):
     small = X / [1e10, 1, 1, 1]
     expected = PCA(1).fit(small * [1e4, 1, 1, 1]).score_samples(small * [1e4, 1, 1, 1])
     assert_allclose(model.score_samples(X), expected - np.log(1e6), rtol=1e-6)
+
+
+@pytest.mark.parametrize("k", [1, 2])
+def test_precision_beside_giant_columns(k, rng):
+    units = np.array([1e9, 1e7 if k == 2 else 1, 2, 3])
+    model = PCA(k).fit(rng.standard_normal((200, 4)) * units)
+    outer = np.outer(units, units)
+    product = (model.get_precision() * outer) @ (model.get_covariance() / outer)
+    assert_allclose(product, np.eye(4), atol=1e-8)

@@ -59,7 +59,15 @@ def test_breast_cancer_as_float32():
 @pytest.mark.parametrize("shape", [(200, 6), (6, 200), (20_000, 6)], ids=str)
 @pytest.mark.parametrize(
     ("dtype", "factor"),
-    [("f8", 1e160), ("f8", 1e-170), ("f8", 1e305), ("f8", 1e-300), ("f4", 1e18), ("f4", 1e-30)],
+    [
+        ("f8", 1e160),
+        ("f8", 1e-170),
+        ("f8", 1e305),
+        ("f8", 1e-300),
+        ("f4", 1e18),
+        ("f4", 1e-30),
+        ("f4", 1e36),
+    ],
 )
 def test_extreme_magnitudes(dtype, factor, shape, solver, rng):
     X = rng.standard_normal(shape) * np.linspace(1, 3, shape[1]) + 2

@@ -145,6 +145,7 @@ BAD_DATA = {
     "one axis": (np.ones(3), ValueError, "2D.*Reshape"),
     "series": (pd.Series([1.0, 2.0]), ValueError, "2D.*Reshape"),
     "three axes": (np.ones((3, 3, 3)), ValueError, "2D"),
+    "lazy frame": (pl.LazyFrame(table()), TypeError, "not LazyFrame"),
     "ragged": ([[1, 2], [3]], ValueError, "one length"),
     "no rows": (np.ones((0, 3)), ValueError, "empty.*0 sample"),
     "no columns": (pd.DataFrame(index=range(3)), ValueError, "empty.*0 feature"),
@@ -218,3 +219,13 @@ def test_new_rows_must_match_the_fit(fitted):
 def test_unfitted(method):
     with pytest.raises(NotFittedError):
         getattr(PCA(), method)(np.eye(2))
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_each_column_of_a_frame_has_its_own_rounding(frame, rng):
+    single = rng.standard_normal((2, 500), dtype=np.float32)
+    seconds = 1.7e9 + rng.uniform(0, 60, 500)
+    X = frame({"t": seconds, "a": single[0], "b": single[1], "sum": single[0] + single[1]})
+    for standardize in (False, True):
+        scores = PCA(whiten=True, standardize=standardize).fit_transform(X)
+        assert_allclose(scores.std(axis=0, ddof=1), [1, 1, 1, 0])

@@ -195,3 +195,38 @@ def test_decompose_gives_the_same_fit_and_is_immutable(rng):
         result.mean = None
     with pytest.raises(ValueError, match="read-only"):
         result.components[0] = 0
+
+
+@pytest.mark.parametrize(
+    "column", [1.7e9 + np.arange(600), 1e7 + np.arange(600) % 3, [0.3, 0.30000004] * 300]
+)
+def test_standardizing_a_coarse_column_agrees_with_transform(column, rng):
+    X = np.column_stack([rng.standard_normal((600, 2)), column]).astype(np.float32)
+    model = PCA(standardize=True).fit(X)
+    assert_allclose(model.transform(X).var(axis=0, ddof=1), model.explained_variance_, rtol=1e-3)
+    assert_allclose(model.explained_variance_.sum(), 3 if X[0, 2] > 1 else 2, rtol=1e-5)
+
+
+@pytest.mark.parametrize("small", [1e-12, 1e-18])
+def test_one_weight_may_dwarf_the_rest(small):
+    model = PCA().fit([[0.0], [1], [-1]], sample_weight=[1, small, small])
+    assert_allclose(model.explained_variance_, 0.5, rtol=1e-10)
+
+
+def test_attributes_copied_or_cut_drive_whitening_and_score(rng):
+    X = sample((40, 6), rng)
+    theirs, copied = sklearn.decomposition.PCA(3).fit(X), PCA(whiten=True)
+    vars(copied).update({name: v for name, v in vars(theirs).items() if name.endswith("_")})
+    assert_allclose(copied.score(X), theirs.score(X))
+    cut = PCA(3, whiten=True).fit(X)
+    cut.components_, cut.explained_variance_ = cut.components_[1:], cut.explained_variance_[1:]
+    for model in (copied, cut):
+        assert_allclose(model.transform(X).std(axis=0, ddof=1), 1)
+
+
+def test_a_subclass_may_narrow_fit(rng):
+    class Narrow(PCA):
+        def fit(self, X, y=None):
+            return super().fit(X)
+
+    assert Narrow(2).fit_transform(sample((40, 6), rng)).shape == (40, 2)

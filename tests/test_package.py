@@ -95,6 +95,11 @@ def test_bad_settings_change_nothing(option):
     assert fastpca.get_config() == before
 
 
+def test_an_unknown_setting_is_named():
+    with pytest.raises(TypeError, match=r"no option 'nthreads'.*n_threads"):
+        fastpca.set_config(nthreads=2)
+
+
 def test_a_context_is_private_and_ends():
     before, seen = fastpca.get_config(), []
     with fastpca.config_context(n_threads=5):

@@ -97,6 +97,11 @@ class TestFits:
             limit = X.nbytes / (10 if len(X) > 400 else 5)
             assert peak_bytes(lambda: PCA(1, standardize=True).fit_transform(given)) < limit
 
+    def test_wide_data_of_low_rank_is_copied_once(self, backend, rng):
+        X = rng.standard_normal((100, 3)) @ rng.standard_normal((3, 20_000))
+        # The reference's SVD makes a second copy, as its vectors.
+        assert peak_bytes(lambda: PCA(4).fit(X)) < (1.6 + (backend == "numpy")) * X.nbytes
+
     def test_likelihoods_need_no_square_matrix(self, rng):
         X = rng.standard_normal((50, 2000))
         model = PCA(5).fit(X)

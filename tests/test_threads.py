@@ -1,5 +1,7 @@
 """Threads, processes and Ctrl-C."""
 
+import contextlib
+import itertools
 import multiprocessing
 import os
 import signal
@@ -16,7 +18,7 @@ from oracle import assert_exact, with_spectrum
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import fastpca
-from fastpca import PCA, _threads
+from fastpca import PCA, _blas_threads, _threads
 from fastpca._sources.passes import Centered
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -28,11 +30,12 @@ CASES = [
     ((100, 20_000), 5, "auto"),
     ((20_000, 20), None, "full"),
     ((3000, 400), 3, "randomized"),
+    ((300, 60), None, "auto"),
 ]
 
 
 @pytest.fixture
-def _blas_threads():
+def _quiet_blas():
     """Here the BLAS keeps its threads."""
 
 
@@ -161,3 +164,43 @@ def test_ctrl_c_stops_a_pass_between_steps(solver, n_threads, monkeypatch, rng):
     assert max(rows.stop - rows.start for rows in steps) < len(endless) / 10
     assert blas_threads() == before
     assert_exact(model.fit(data(0)), data(0))
+
+
+def test_ctrl_c_at_any_call_leaves_the_blas_as_it_was():
+    before, calls_left = blas_threads(), 0
+
+    def interrupt(frame, event, argument):
+        nonlocal calls_left
+        calls_left -= event in ("call", "c_return")
+        if calls_left == 0:
+            raise KeyboardInterrupt  # This also ends the profiling.
+
+    for moment in itertools.count(1):
+        calls_left = moment
+        with contextlib.suppress(KeyboardInterrupt):
+            sys.setprofile(interrupt)
+            _blas_threads.call(1, abs, 0)
+            sys.setprofile(None)
+        libraries = _blas_threads._libraries().lib_controllers
+        assert [library.num_threads for library in libraries] == before[: len(libraries)]
+        assert _blas_threads.call(2, abs, -1) == 1
+        if calls_left > 0:
+            break
+
+
+@posix
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_forked_under_our_limit_gets_its_threads_back():
+    before, inside, forked = blas_threads(), threading.Event(), threading.Event()
+    holder = threading.Thread(
+        target=_blas_threads.call, args=(1, lambda: inside.set() or forked.wait())
+    )
+    holder.start()
+    inside.wait()
+    fork = multiprocessing.get_context("fork")
+    child = fork.Process(target=lambda: assert_array_equal(blas_threads(), before), daemon=True)
+    child.start()
+    forked.set()
+    holder.join()
+    child.join(120)
+    assert child.exitcode == 0

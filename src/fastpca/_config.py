@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from numbers import Integral, Real
 from typing import Any
 
@@ -51,6 +51,13 @@ def current() -> Config:
     return _override.get() or _default
 
 
+def _changed(options: dict[str, Any]) -> Config:
+    known = get_config()
+    if unknown := options.keys() - known.keys():
+        raise TypeError(f"fastpca has no option {min(unknown)!r}. Choose from {list(known)}.")
+    return Config(**known | options)
+
+
 def get_config() -> dict[str, Any]:
     """Return the options of `set_config` as they stand.
 
@@ -93,7 +100,7 @@ def set_config(**options: Any) -> None:
     >>> fastpca.set_config(n_threads=None)
     """
     global _default
-    changed = replace(current(), **options)
+    changed = _changed(options)
     if _override.get() is None:
         _default = changed
     else:
@@ -116,7 +123,7 @@ def config_context(**options: Any) -> Iterator[None]:
     ...     fastpca.get_config()["backend"]
     'numpy'
     """
-    token = _override.set(replace(current(), **options))
+    token = _override.set(_changed(options))
     try:
         yield
     finally:

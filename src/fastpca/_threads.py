@@ -1,18 +1,14 @@
-"""A small pool of threads for GIL-free kernels, and the sharing of cores with the BLAS."""
+"""A small pool of threads for GIL-free kernels."""
 
 import os
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache
 from itertools import pairwise
 from queue import SimpleQueue
 
-from threadpoolctl import ThreadpoolController
-
-from fastpca import _config
+from fastpca import _blas_threads, _config
 
 # A job works until it yields. Between its steps, an error or Ctrl-C can stop it.
 Job = Iterator[None]
@@ -67,67 +63,12 @@ class _Pool:
             del crew  # Its errors hold on to the user's data.
 
 
-class _BlasTurns:
-    """The BLAS thread count is process-wide, so calls that want different counts take turns.
-
-    Calls that want the same count overlap. If the first of them had to set it, that one waits
-    for the rest and restores it: threadpoolctl ignores every other thread meanwhile.
-    """
-
-    def __init__(self) -> None:
-        self.changed = threading.Condition()
-        self.holders = 0
-        self.open_to: int | None = None  # The count in force, while others may join.
-        self.to_restore: int | None = None
-
-    def outside_limit(self) -> int:
-        with self.changed:
-            counts = (library.num_threads for library in _blas().lib_controllers)
-            return self.to_restore or min(counts, default=os.cpu_count() or 1)
-
-    def enter(self, limit: int, on_exit: ExitStack) -> None:
-        with self.changed:
-            while (self.holders or self.to_restore) and self.open_to != limit:
-                self.open_to = None  # Let no newcomer prolong the wait.
-                self.changed.wait()
-            self.open_to = limit
-            if not (self.holders or self.to_restore) and limit < (outside := self.outside_limit()):
-                on_exit.callback(self._restored)
-                self.to_restore = outside
-                on_exit.enter_context(_blas().limit(limits=limit))
-                on_exit.callback(self._await_the_rest)
-            self.holders += 1
-            on_exit.callback(self._leave)
-
-    def _leave(self) -> None:
-        with self.changed:
-            self.holders -= 1
-            self.changed.notify_all()
-
-    def _await_the_rest(self) -> None:
-        with self.changed:
-            self.open_to = None
-            self.changed.wait_for(lambda: self.holders == 0)
-
-    def _restored(self) -> None:
-        with self.changed:
-            self.to_restore = None
-            self.changed.notify_all()
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller finds it)
-
-    return ThreadpoolController().select(user_api="blas")
-
-
 def _start_afresh() -> None:
-    global _pool, _turns
-    _pool, _turns = _Pool(), _BlasTurns()
+    global _pool
+    _pool = _Pool()
 
 
-_pool, _turns = _Pool(), _BlasTurns()
+_pool = _Pool()
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_start_afresh)
 
@@ -136,7 +77,7 @@ def available() -> int:
     """The threads that one call may use."""
     if (asked := _config.current().n_threads) is not None:
         return int(asked)
-    allowed = _turns.outside_limit()
+    allowed = _blas_threads.outside_limit()
     openmp = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
     return min(allowed, int(openmp) or allowed) if openmp.isdecimal() else allowed
 
@@ -150,14 +91,6 @@ def worth_using(seconds: float) -> int:
     """The threads for work that would take one thread this long."""
     shares = int(seconds / LEAST_SHARE_SECONDS)
     return 1 if shares < 2 else min(shares, available())
-
-
-@contextmanager
-def blas_limit(limit: int) -> Iterator[None]:
-    """Run BLAS and LAPACK calls on at most `limit` threads. Does not nest."""
-    with ExitStack() as on_exit:
-        _turns.enter(limit, on_exit)
-        yield
 
 
 def run(jobs: Iterable[Job], n_threads: int) -> None:

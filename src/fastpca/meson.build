@@ -10,6 +10,7 @@ configure_file(
 
 python.install_sources(
   '__init__.py',
+  '_blas_threads.py',
   '_config.py',
   '_decompose.py',
   '_errors.py',

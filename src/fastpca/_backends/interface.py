@@ -1,6 +1,6 @@
 """What a backend offers. Sets of vectors are always rows."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from fastpca._types import Array, Block
@@ -60,8 +60,8 @@ class Backend(Protocol):
     def n_threads(self, seconds: float, /) -> int:
         """How many threads should share blocks that would take one thread this long."""
 
-    def lapack_in_threads(self, n_threads: int, /) -> AbstractContextManager[None]:
-        """A context for calling `extend_triangle` from this many threads."""
+    def with_lapack_in(self, n_threads: int, work: Callable[[], Array], /) -> Array:
+        """Do work that calls `extend_triangle` from this many threads."""
 
     def totals(self, width: int, products: bool, /) -> Totals: ...
 

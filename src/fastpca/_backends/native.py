@@ -1,11 +1,11 @@
 """The backend that calls the extension. `interface` documents each function."""
 
 import os
-from contextlib import AbstractContextManager
+from collections.abc import Callable
 
 import numpy as np
 
-from fastpca import _threads
+from fastpca import _blas_threads, _threads
 from fastpca._backends.native_eigen import eigensolver, svd_solver
 from fastpca._native import blocks, lapack
 from fastpca._native.blocks import (
@@ -25,7 +25,6 @@ __all__ = [
     "eigensolver",
     "extend_triangle",
     "extent",
-    "lapack_in_threads",
     "matmul",
     "n_threads",
     "normal_product",
@@ -35,6 +34,7 @@ __all__ = [
     "standardize",
     "svd_solver",
     "totals",
+    "with_lapack_in",
 ]
 
 blocks.use_instruction_set(os.environ.get("FASTPCA_SIMD") or blocks.instruction_sets()[-1])
@@ -48,8 +48,8 @@ def describe() -> str:
     return blocks.instruction_set()
 
 
-def lapack_in_threads(n_threads: int) -> AbstractContextManager[None]:
-    return _threads.blas_limit(1 if n_threads > 1 else _threads.available())
+def with_lapack_in(n_threads: int, work: Callable[[], Array]) -> Array:
+    return _blas_threads.call(1 if n_threads > 1 else _threads.available(), work)
 
 
 def extend_triangle(triangle: Array | None, block: Block) -> Array:

@@ -1,26 +1,26 @@
 """Eigenpairs and singular vectors from LAPACK's stages, paying only for the vectors wanted."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
-from fastpca import _threads
+from fastpca import _blas_threads, _threads
 from fastpca._backends.interface import Eigenpairs, Eigensolver
 from fastpca._native import blocks, lapack
 from fastpca._types import Array
 
-# Up to this size one call of QR iteration is fastest.
-SMALL = 24
-# Below this many flops the BLAS starts no threads, and limiting it would cost more than the call.
-SERIAL_FLOPS = 4 * 64**3
+T = TypeVar("T")
+
+# Up to this size one call of QR iteration is fastest, and the BLAS starts no threads for it.
+SMALL = 32
 # Below this many flops the BLAS's threads gain nothing, and then spin where ours need to run.
 THREADED_FLOPS = 3e8
 
 
-def _blas_threads(flops: float) -> AbstractContextManager[None]:
-    if flops <= SERIAL_FLOPS:
-        return nullcontext()
-    return _threads.blas_limit(_threads.available() if flops > THREADED_FLOPS else 1)
+def _call(flops: float, routine: Callable[..., T], *args: Any) -> T:
+    limit = _threads.available() if flops > THREADED_FLOPS else 1
+    return _blas_threads.call(limit, routine, *args)
 
 
 def eigensolver(lower: Array) -> Eigensolver:
@@ -32,8 +32,7 @@ def eigensolver(lower: Array) -> Eigensolver:
 def svd_solver(matrix: Array) -> Eigensolver:
     if matrix.shape[0] < matrix.shape[1]:
         return _WideSVD(matrix)
-    with _blas_threads(10 * len(matrix) ** 3):
-        singular_values, vectors = lapack.square_svd(matrix)
+    singular_values, vectors = _call(10 * len(matrix) ** 3, lapack.square_svd, matrix)
     return Eigenpairs(singular_values**2, vectors)
 
 
@@ -42,8 +41,9 @@ class _Tridiagonal:
 
     def __init__(self, lower: Array) -> None:
         self.size = len(lower)
-        with _blas_threads(4 * self.size**3):
-            diagonal, beside, self.reflectors, self.factors = lapack.tridiagonalize(lower)
+        diagonal, beside, self.reflectors, self.factors = _call(
+            4 * self.size**3, lapack.tridiagonalize, lower
+        )
         # Bisection and inverse iteration want a norm just below 1.
         bound = abs(diagonal).max() + 2 * abs(beside).max()
         self.unit = 2.0 ** np.frexp(bound)[1]
@@ -65,21 +65,32 @@ class _Tridiagonal:
         columns = self._inverse_iteration(count) if self.all_vectors is None else None
         if columns is None:
             columns = self._divide_and_conquer()[:, :count].copy(order="F")
-        with _blas_threads(4 * self.size**2 * count):
-            lapack.apply_reflectors(self.reflectors, self.factors, columns)
+        _call(
+            4 * self.size**2 * count,
+            lapack.apply_reflectors,
+            self.reflectors,
+            self.factors,
+            columns,
+        )
         return columns.T
 
     def _divide_and_conquer(self) -> Array:
         if self.all_vectors is None:
-            with _blas_threads(4 * self.size**3):
-                values, vectors = lapack.tridiagonal_eigenpairs(self.diagonal, self.beside)
+            values, vectors = _call(
+                4 * self.size**3, lapack.tridiagonal_eigenpairs, self.diagonal, self.beside
+            )
             self.known, self.all_vectors = values[::-1], vectors[:, ::-1]
         return self.all_vectors
 
     def _inverse_iteration(self, count: int) -> Array | None:
         values = self.known[:count]
-        with _blas_threads(100 * self.size * count):
-            columns = lapack.inverse_iteration(self.diagonal, self.beside, values[::-1].copy())
+        columns = _call(
+            100 * self.size * count,
+            lapack.inverse_iteration,
+            self.diagonal,
+            self.beside,
+            values[::-1].copy(),
+        )
         if columns is None:
             return None
         columns = columns[:, ::-1].copy(order="F")
@@ -98,8 +109,7 @@ class _WideSVD:
     def __init__(self, matrix: Array) -> None:
         self.reflectors = matrix.T
         size = len(matrix)
-        with _blas_threads(2 * size * matrix.size):
-            self.factors = lapack.factor_qr(self.reflectors)
+        self.factors = _call(2 * size * matrix.size, lapack.factor_qr, self.reflectors)
         self.small = svd_solver(np.triu(self.reflectors[:size]).T)
 
     def values(self, count: int) -> Array:
@@ -109,6 +119,5 @@ class _WideSVD:
         length, size = self.reflectors.shape
         vectors = np.zeros((count, length))
         vectors[:, :size] = self.small.vectors(count)
-        with _blas_threads(4 * size * vectors.size):
-            lapack.apply_q(self.reflectors, self.factors, vectors.T)
+        _call(4 * size * vectors.size, lapack.apply_q, self.reflectors, self.factors, vectors.T)
         return vectors

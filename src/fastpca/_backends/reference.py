@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from fastpca import _config, _threads
+from fastpca import _blas_threads, _config
 from fastpca._backends.interface import Eigenpairs, Summary
 from fastpca._types import Array, Block
 
@@ -23,9 +22,9 @@ def _arithmetic(function: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(function)
     def within_limits(*args: P.args, **kwargs: P.kwargs) -> T:
-        asked = _config.current().n_threads
-        with np.errstate(all="ignore"), _threads.blas_limit(asked) if asked else nullcontext():
-            return function(*args, **kwargs)
+        work, asked = partial(function, *args, **kwargs), _config.current().n_threads
+        with np.errstate(all="ignore"):
+            return _blas_threads.call(asked, work) if asked else work()
 
     return within_limits
 
@@ -52,8 +51,8 @@ def n_threads(seconds: float) -> int:
     return 1  # The array library has threads of its own.
 
 
-def lapack_in_threads(n_threads: int) -> AbstractContextManager[None]:
-    return nullcontext()
+def with_lapack_in(n_threads: int, work: Callable[[], Array]) -> Array:
+    return work()
 
 
 def standardize(block: Block) -> Array:

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastpca import _backends
 from fastpca._estimators.linear import LinearModel
+from fastpca._solvers.basis import nearly_spanned
 from fastpca._types import FLOAT64, Array
 
 
@@ -17,10 +18,16 @@ class GaussianModel(LinearModel):
     no part of the model.
     """
 
+    noise_variance_: float
+    _noise_deviation: float = 0.0
+
     def _deviations(self) -> tuple[Array, float]:
         """Along the components, and beyond them."""
         beyond = self._noise_deviation
-        return np.maximum(self._score_deviations[: len(self.components_)], beyond), beyond
+        with np.errstate(over="ignore"):
+            if self.components_.dtype.type(beyond * beyond) != self.noise_variance_:
+                beyond = math.sqrt(self.noise_variance_)  # It was edited.
+        return np.maximum(self._component_deviations(), beyond), beyond
 
     def _all_column_factors(self) -> Array:
         factors = self._column_factors()
@@ -36,9 +43,15 @@ class GaussianModel(LinearModel):
         """D (V' diag(along²) V + beyond² (I - V'V)) D, with D the diagonal of column factors."""
         unit = max(along.max(initial=0), beyond) or 1
         along, beyond, column_factors = along / unit, beyond / unit, column_factors * unit
-        components = np.ascontiguousarray(self.components_, FLOAT64)
-        matrix = _backends.current().matmul(components.T * (along**2 - beyond**2), components)
+        components, backend = np.ascontiguousarray(self.components_, FLOAT64), _backends.current()
+        matrix = backend.matmul(components.T * (along**2 - beyond**2), components)
         matrix.flat[:: len(matrix) + 1] += beyond**2
+        if beyond:
+            # For a column that the components nearly span, that sum cancels.
+            _, places, outside = nearly_spanned(components, backend)
+            outside[:, places] = backend.matmul(outside, outside.T)
+            rows = backend.matmul(components.T[places] * along**2, components) + beyond**2 * outside
+            matrix[places], matrix[:, places] = rows, rows.T
         matrix *= column_factors
         matrix *= column_factors[:, None]
         return ((matrix + matrix.T) / 2).astype(self.components_.dtype, copy=False)

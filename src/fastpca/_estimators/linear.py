@@ -25,7 +25,10 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     whiten_eps: float
     components_: Array
     mean_: Array
-    # A model put together by hand, from components_ and mean_, goes without these.
+    explained_variance_: Array
+    # A model put together by hand goes without these.
+    _fitted_variance: Array = np.empty(0)
+    _score_deviations: Array = np.empty(0)
     _mean_remainder: Array | None = None
     _feature_weight: Array | None = None
 
@@ -53,6 +56,7 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             n_features_in_=n_features,
             solver_report_=fit["solver_report"],
             feature_names_in_=names,
+            _fitted_variance=fit["explained_variance"].copy(),
             _score_deviations=fit["score_deviations"],
             _noise_deviation=fit["noise_deviation"],
             _mean_remainder=fit["mean_remainder"],
@@ -113,9 +117,16 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def _result_dtype(self, table: Table) -> DType:
         return table.dtype if self.components_.dtype == FLOAT32 else FLOAT64
 
+    def _component_deviations(self) -> Array:
+        """The fit's own, which mark noise and never overflow, unless the variances were edited."""
+        variances = np.asarray(self.explained_variance_)[: len(self.components_)]
+        if self._fitted_variance.tobytes().startswith(variances.tobytes()):
+            return self._score_deviations[: len(variances)]
+        return np.sqrt(variances, dtype=FLOAT64)
+
     def _whitening_deviations(self) -> Array:
         """What whitening divides by: infinite for rounding noise, which so whitens to 0."""
-        deviations = self._score_deviations[: len(self.components_)]
+        deviations = self._component_deviations()
         return np.where(deviations > 0, np.hypot(deviations, math.sqrt(self.whiten_eps)), np.inf)
 
     def transform(self, X: ArrayLike) -> Array:

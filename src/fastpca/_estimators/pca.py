@@ -148,6 +148,9 @@ class PCA(GaussianModel):
         >>> PCA(1).fit([[0, 0], [4, 0]], sample_weight=[3, 1]).mean_
         array([1., 0.])
         """
+        return self._fit(X, sample_weight)
+
+    def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None) -> Self:
         check_flag("copy", self.copy)
         check_flag("whiten", self.whiten)
         check_not_negative("whiten_eps", self.whiten_eps)
@@ -189,4 +192,4 @@ class PCA(GaussianModel):
         array([[-5.],
                [ 5.]])
         """
-        return self.fit(X, y, sample_weight).transform(X)
+        return self._fit(X, sample_weight).transform(X)

@@ -22,6 +22,24 @@ def project_out(rows: Array, basis: Array, backend: Backend) -> tuple[Array, Arr
     return rows - backend.matmul(coefficients, basis), coefficients
 
 
+def nearly_spanned(basis: Array, backend: Backend) -> tuple[Array, Array, Array]:
+    """The diagonal of I - V'V, the places where it cancels, and that matrix's rows there."""
+    diagonal = 1 - np.einsum("ij,ij->j", basis, basis)
+    places = np.flatnonzero(diagonal < 1e-3)
+    rows = np.zeros((len(places), basis.shape[1]))
+    rows[np.arange(len(places)), places] = 1
+    for _ in range(3):
+        rows = project_out(rows, basis, backend)[0]
+    return diagonal, places, rows
+
+
+def shares_outside(basis: Array, backend: Backend) -> Array:
+    """How much of each coordinate lies outside the span of an orthonormal basis."""
+    shares, places, rows = nearly_spanned(basis, backend)
+    shares[places] = row_norms(rows) ** 2
+    return shares
+
+
 def orthonormalize(rows: Array, against: Array, backend: Backend, seed: int = 0) -> Array:
     """Orthonormal rows that span `rows` outside the basis `against`.
 

@@ -36,10 +36,9 @@ def exposures(vectors: Array, squares: Array) -> Array:
     return np.sqrt(np.einsum("ij,ij,j->i", vectors, vectors, squares))
 
 
-def squares_outside(vectors: Array, squares: Array) -> Array:
-    """Each column's share of `squares` that lies outside the span of orthonormal vectors."""
-    inside = np.einsum("ij,ij->j", vectors, vectors, dtype=FLOAT64)
-    return np.maximum(1 - inside, DOUBLE_EPSILON) * squares
+def computed_noise(dtype: DType) -> float:
+    """The error, relative to its spread, of a column that arithmetic in `dtype` produced."""
+    return 4 * EPSILON[dtype]
 
 
 def excess(values: Array, errors: Array | float, exposure: Array, dtype: DType) -> Array:
@@ -49,7 +48,7 @@ def excess(values: Array, errors: Array | float, exposure: Array, dtype: DType) 
     loads on. So a component in small units is resolved, and a null one is recognized.
     """
     singular = np.sqrt(np.maximum(values, 0))
-    allowed = TOLERANCE[dtype] * singular + (4 * EPSILON[dtype] + ARITHMETIC_NOISE) * exposure
+    allowed = TOLERANCE[dtype] * singular + (computed_noise(dtype) + ARITHMETIC_NOISE) * exposure
     return errors / np.maximum(allowed * (2 * singular + allowed), 1e-300)
 
 

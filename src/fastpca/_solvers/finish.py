@@ -1,15 +1,16 @@
 """The step that every route ends with: rank, null components, signs and the variance left over."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastpca._solvers import contract
-from fastpca._solvers.basis import orthonormalize, project_out, symmetric
+from fastpca._solvers.basis import orthonormalize
 from fastpca._solvers.evidence import most_likely_rank
+from fastpca._solvers.left_over import measure_left_over
 from fastpca._solvers.problem import Problem, Spectrum
 from fastpca._sources.interface import Source
-from fastpca._types import EPSILON, FLOAT32, FLOAT64, Array, DType
+from fastpca._types import FLOAT32, FLOAT64, Array, DType
 
 # Entries this close to the largest tie with it for the choice of sign.
 SIGN_TIE = {FLOAT64: 1e-7, FLOAT32: 1e-4}
@@ -45,28 +46,23 @@ def finish(problem: Problem, spectrum: Spectrum, precision: DType) -> Finished:
         left_over = float(values[count:][~flags[count:]].sum())
         values, vectors, is_noise = values[:count], vectors[:count].copy(), flags[:count]
     else:
-        left_over = _left_over(source, values, vectors, precision)
+        left_over, vectors = measure_left_over(source, values, vectors, precision)
 
     vectors = np.ascontiguousarray(vectors, source.dtype)
     source.backend.orient(vectors, SIGN_TIE[source.dtype])
     return Finished(values, vectors, is_noise, left_over, source.total)
 
 
-def _rounding_squares(source: Source, stored: Any, centered: Any) -> Any:
-    """A column's noise: from storing it, and from the arithmetic that likely produced it."""
-    return source.resolution**2 * stored + (4 * EPSILON[source.dtype]) ** 2 * centered
-
-
 def _find_noise(source: Source, values: Array, vectors: Array) -> Array | None:
     """Which components are no larger than the rounding of the columns that they load on."""
     n, d = source.rows.n_positive, source.shape[1]
-    noisiest = _rounding_squares(source, source.widest_stored(), source.widest)
+    computed = contract.computed_noise(source.dtype) ** 2
+    noisiest = source.greatest_storage_noise() + computed * source.widest
     ceiling = (1 + (d / n) ** 0.5) * noisiest**0.5 + contract.ARITHMETIC_NOISE * source.widest**0.5
     if values[-1] > ceiling * ceiling:
         return None
     vectors = vectors[: len(values)]
-    rounding = _rounding_squares(source, source.stored_squares(), source.squares)
-    rounding = np.where(source.squares > 0, rounding, 0)
+    rounding = source.storage_noise() + computed * source.squares
     # The second term: with few rows, a component can line up with the noise of many columns.
     noise = contract.exposures(vectors, rounding)
     noise += np.einsum("ij,j->i", abs(vectors), np.sqrt(rounding / n))
@@ -85,27 +81,3 @@ def _complete(source: Source, vectors: Array, found: int, count: int) -> Array:
         return np.concatenate([vectors[:found], extra])
     vectors[found:] = extra
     return vectors
-
-
-def _left_over(source: Source, values: Array, vectors: Array, precision: DType) -> float:
-    """The sum of the values that were not kept, or 0 if it is only rounding."""
-    if len(values) >= source.rank_bound:
-        return 0.0
-    difference = source.total - (source.backend.extent(values)[2] if len(values) else 0)
-    error = contract.product_error(precision, source.shape[0])
-    tolerance = 10 * contract.TOLERANCE[source.dtype]
-    if error * source.total <= tolerance * difference:
-        return difference
-    # The subtraction cancelled, so measure the residual itself.
-    vectors = np.ascontiguousarray(vectors, FLOAT64)
-    if source.scatter is not None:
-        outside = symmetric(source.scatter)
-        for _ in range(2):
-            outside = project_out(outside, vectors, source.backend)[0].T
-        exposed = contract.squares_outside(vectors, source.squares).sum()
-        if error * exposed <= tolerance * outside.trace():
-            return float(outside.trace())
-    residual = source.residual(vectors)
-    rounding = _rounding_squares(source, source.stored_squares(), source.squares)
-    noise = contract.squares_outside(vectors, rounding + error**2 * source.squares)
-    return residual if residual > noise[source.squares > 0].sum() else 0.0

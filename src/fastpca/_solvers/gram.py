@@ -8,7 +8,7 @@ from fastpca._solvers import contract
 from fastpca._solvers.basis import orthonormalize
 from fastpca._solvers.problem import Problem, Spectrum, Step
 from fastpca._solvers.refine import refine, span
-from fastpca._types import FLOAT64
+from fastpca._types import FLOAT64, Array, DType
 
 
 def solve(problem: Problem, step: Step) -> Spectrum | None:
@@ -24,22 +24,24 @@ def solve(problem: Problem, step: Step) -> Spectrum | None:
     # Dividing by a small singular value magnifies what U has of the first vector.
     leak = (product * longest_row + 2 * contract.DOUBLE_EPSILON * largest) * math.sqrt(largest)
     positive = np.maximum(values, 1e-100 * largest)
-    allowed = contract.TOLERANCE[source.dtype] * positive
-    allowed_residual = allowed + contract.FLOOR[source.dtype] * largest
-    excess = np.maximum(error / allowed, leak / np.sqrt(positive) / allowed_residual)
 
-    if excess[-1] <= 1:
+    def excess(dtype: DType) -> Array:
+        allowed = contract.TOLERANCE[dtype] * positive
+        allowed_residual = allowed + contract.FLOOR[dtype] * largest
+        return np.maximum(error / allowed, leak / np.sqrt(positive) / allowed_residual)
+
+    if (worst := float(excess(source.dtype)[-1])) <= 1:
         # Rows for null components come with the product, which saves copying the rest.
         weights = np.zeros((max(count, int(problem.target)), len(gram)))
         weights[:count] = solver.vectors(count) / np.sqrt(values)[:, None]
-        return Spectrum(values, source.back_project(weights, step.precision), float(excess[-1]))
+        return Spectrum(values, source.back_project(weights, step.precision), worst)
     if step.precision is not FLOAT64:
         return None
 
     kept = span(solver, len(gram), count, error, source)
     if kept > 2 * count + 32:
         return None  # So many vectors would amount to a copy of the data.
-    done = int(np.argmax(excess > 1))
+    done = int(np.argmax(excess(FLOAT64) > 1))
     vectors = source.back_project(solver.vectors(min(kept, source.shape[1])), FLOAT64)
     vectors[:done] /= np.sqrt(values[:done])[:, None]
     vectors[done:] = orthonormalize(vectors[done:], vectors[:done], source.backend)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastpca._solvers import contract
+from fastpca._solvers.basis import shares_outside
 from fastpca._solvers.lanczos import block_width, lanczos
 from fastpca._solvers.problem import Problem, Spectrum, Step
 from fastpca._solvers.refine import refine
@@ -22,7 +23,7 @@ KEPT_RANGE = 1e-3
 
 def solve(problem: Problem, step: Step) -> Spectrum | None:
     source, (n, d) = problem.source, problem.source.shape
-    count = min(int(problem.target), source.rank_bound)
+    count = min(int(problem.target), d if source.live is None else len(source.live))
     exact, floor = contract.TOLERANCE[source.dtype], contract.FLOOR[source.dtype]
     rounding = contract.product_error(step.precision, n)
     whole = _Goal(
@@ -35,7 +36,7 @@ def solve(problem: Problem, step: Step) -> Spectrum | None:
 
     values, vectors, worst, resolved = np.empty(0), np.empty((0, d)), 0.0, True
     while len(values) < count:
-        longest_left = math.sqrt(contract.squares_outside(vectors, source.squares).max())
+        longest_left = math.sqrt((shares_outside(vectors, source.backend) * source.squares).max())
         goal = whole._replace(score_error=rounding * longest_left)
         left, budget = count - len(values), last_pass - source.passes
         run = lanczos(product, vectors, left, goal.residuals, budget, source.backend)

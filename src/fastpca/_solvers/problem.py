@@ -26,11 +26,11 @@ class Problem(NamedTuple):
     target: int | float  # A number of components, or a fraction of the variance.
     request: Request
 
-    def count_from(self, solver: Eigensolver) -> int:
-        """How many components to compute: none past the rank bound."""
+    def count_from(self, solver: Eigensolver, most: int | None = None) -> int:
+        """How many components to compute: at most `most`, which is by default the rank bound."""
         bound = self.source.rank_bound
         if isinstance(self.target, int):
-            return min(self.target, bound)
+            return min(self.target, most or bound)
         # Strictly above the fraction, even when it is a sum of another fit's rounded ratios.
         wanted = self.target * (1 + 2.0**-49) * self.source.total
         cumulative = np.cumsum(solver.values(bound))

@@ -4,6 +4,8 @@ Rayleigh-Ritz on the unresolved vectors alone has errors relative to the largest
 each round gains at least three decades, at a cost that shrinks with their number.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fastpca._backends.interface import Eigensolver
@@ -17,40 +19,44 @@ from fastpca._types import FLOAT64, Array
 MOST_ROUNDS = 40
 
 
+class _Estimate(NamedTuple):
+    values: Array
+    vectors: Array
+    errors: Array
+
+
 def refine(source: Source, values: Array, vectors: Array, errors: Array, count: int) -> Spectrum:
     """The first `count` components, from orthonormal vectors that span them.
 
     `errors` bounds the error of each value: infinite for a vector that is only part of a basis.
     """
-    done, use_scatter = 0, source.scatter is not None and source.precision is FLOAT64
+    done, has_scatter = 0, source.scatter is not None and source.precision is FLOAT64
     for _ in range(MOST_ROUNDS):
         exposure = contract.exposures(vectors, source.squares)
-        excess = contract.excess(values, errors, exposure, source.dtype)[:count]
-        if excess.max() <= 1:
+        worst = float(contract.excess(values, errors, exposure, source.dtype)[:count].max())
+        if worst <= 1:
             break
-        # The scatter matrix still holds what lies in columns far smaller than the last round's.
-        from_scatter = (
-            use_scatter and exposure[np.argmax(excess > 1) :].max() ** 2 < values[done] / 100
-        )
-        done = int(np.argmax(excess > 1))
+        # A vector that is good enough for float32 would still leak into far smaller ones.
+        last_top = values[done]
+        done = int(np.argmax(contract.excess(values, errors, exposure, FLOAT64) > 1))
         firm = errors[:done] <= 2 * contract.TOLERANCE[FLOAT64] * values[:done]
-        anchors = Spectrum(values[:done][firm], vectors[:done][firm], None)
-        rest = _solve_rest(
-            source, anchors, vectors[done:], exposure[done:], count - done, from_scatter
-        )
+        anchors = _Estimate(values[:done][firm], vectors[:done][firm], errors[:done][firm])
+        # The scatter matrix still holds what lies in columns far smaller than the last round's.
+        from_scatter = has_scatter and exposure[done:].max() ** 2 < last_top / 100
+        rest = _solve_rest(source, anchors, vectors[done:], count - done, from_scatter)
         values, vectors, errors = (
             np.concatenate([old[:done], new])
             for old, new in zip((values, vectors, errors), rest, strict=True)
         )
     order = np.argsort(-values[:count], kind="stable")
-    return Spectrum(np.maximum(values[order], 0), vectors[order], float(excess.max()))
+    return Spectrum(np.maximum(values[order], 0), vectors[order], worst)
 
 
 def _solve_rest(
-    source: Source, anchors: Spectrum, rest: Array, exposure: Array, count: int, from_scatter: bool
-) -> tuple[Array, Array, Array]:
-    """Values, vectors and errors within the span of `rest`."""
-    matmul = source.backend.matmul
+    source: Source, anchors: _Estimate, rest: Array, count: int, from_scatter: bool
+) -> _Estimate:
+    """Rayleigh-Ritz within the span of `rest`."""
+    matmul, exposure = source.backend.matmul, contract.exposures(rest, source.squares)
     if from_scatter:
         assert source.scatter is not None
         image = matmul(rest, symmetric(source.scatter))
@@ -66,6 +72,7 @@ def _solve_rest(
         coupling = matmul(image, anchors.vectors.T)
         trace = coupling / anchors.values
         projected = projected - matmul(trace, coupling.T)
+        cancelled += np.einsum("ij,ij,j->i", trace, trace, anchors.errors).max()
         rest = rest - matmul(trace, anchors.vectors)
 
     solver = source.backend.eigensolver(projected)
@@ -82,7 +89,7 @@ def _solve_rest(
     else:
         in_scores = 4 * DOUBLE_EPSILON * exposure
         own = in_scores * (2 * np.sqrt(np.maximum(values, 0)) + in_scores)
-    return values, matmul(rotation, rest), common + own
+    return _Estimate(values, matmul(rotation, rest), common + own)
 
 
 def span(solver: Eigensolver, size: int, count: int, error: float, source: Source) -> int:

@@ -15,7 +15,8 @@ def solve(problem: Problem, step: Step) -> Spectrum | None:
     assert source.scatter is not None
     matrix = source.scatter if live is None else source.scatter[np.ix_(live, live)]
     solver = source.backend.eigensolver(matrix)
-    count = problem.count_from(solver)
+    # A null vector comes from the matrix too: completing the others would inherit their errors.
+    count = problem.count_from(solver, len(matrix))
     values = solver.values(count)
 
     def vectors(count: int) -> Array:

@@ -19,6 +19,8 @@ def solve(problem: Problem, step: Step) -> Spectrum:
     singular = np.sqrt(solver.values(min(n, d)))
     error = contract.solver_error(min(n, d)) * singular[0]
     errors = error * (2 * singular + error)
-    kept = span(solver, min(n, d), count, errors[count - 1], source)
+    # Only columns in far smaller units can hide a component under that error.
+    graded = source.squares[source.squares > 0].min() < 1e-12 * singular[0] ** 2
+    kept = span(solver, min(n, d), count, errors[count - 1], source) if graded else count
     vectors = solver.vectors(kept).take(np.argsort(order), axis=1)
     return refine(source, solver.values(kept), vectors, errors[:kept], count)

@@ -48,11 +48,11 @@ class DenseSource:
     ) -> None:
         self.table, self.backend, self.rows = table, backend, rows
         self.feature_weight, self.center, self.standardize = feature_weight, center, standardize
-        self.shape, self.dtype, self.resolution = table.shape, table.dtype, table.resolution
+        self.shape, self.dtype = table.shape, table.dtype
         self.passes = 0
         self.exponent = 0
-        # These and the mean are in the units of `table`: columns divided by 2**_exponents.
         self._deviations: Array | None = None
+        # The mean and the scale are in the units of `table`: columns divided by 2**_exponents.
         self._scale: Array | None = None
         self._exponents: Array | None = None
 
@@ -113,12 +113,15 @@ class DenseSource:
         """Combine standardizing, feature weights and units, so that the widest column is near 1."""
         norms = np.sqrt(self.squares)
         scale = np.ones(len(norms)) if self.feature_weight is None else self.feature_weight
-        exponents = 0 if self._exponents is None else self._exponents
+        exponents: Array | int = 0 if self._exponents is None else self._exponents
         if self.standardize:
-            # A column that varies only by rounding is constant: scaling it up would invent data.
-            norms[norms <= self.resolution * math.sqrt(self.rows.total) * abs(mean)] = 0
-            self._deviations = norms / math.sqrt(self.rows.freedom)
-            scale, exponents = scale / self._deviations, 0
+            deviations, spacing = norms / math.sqrt(self.rows.freedom), self._resolutions()
+            self._deviations = np.ldexp(deviations, exponents)
+            # Scaling up a column that varies only by rounding would invent data.
+            constant = (deviations <= spacing * abs(mean)) & (self._deviations <= spacing**0.5)
+            self._deviations[constant] = 1
+            scale = scale / np.where(constant, 1, deviations)
+            exponents = np.where(constant, exponents, 0)
         scale, sizes = np.frexp(np.where(norms > 0, scale, 0))
         sizes = sizes + exponents
         if norms.any():
@@ -172,12 +175,18 @@ class DenseSource:
     def residual(self, vectors: Array) -> float:
         return float(self._matrix(FLOAT64).distances(vectors, np.zeros(len(vectors)))[1].sum())
 
-    def stored_squares(self) -> Array:
-        return self.squares + self.rows.total * self._scaled_mean() ** 2
+    def storage_noise(self) -> Array:
+        stored = self.squares + self.rows.total * self._scaled_mean() ** 2
+        # However large a constant column is, it is rounded the same way in every row.
+        return np.where(self.squares > 0, self._resolutions() ** 2 * stored, 0)
 
-    def widest_stored(self) -> float:
+    def greatest_storage_noise(self) -> float:
         least, greatest, _ = self.backend.extent(self._scaled_mean())
-        return self.widest + self.rows.total * max(least * least, greatest * greatest)
+        stored = self.widest + self.rows.total * max(least * least, greatest * greatest)
+        return self.table.resolution**2 * stored
+
+    def _resolutions(self) -> Array | float:
+        return self.table.resolution if self.table.resolutions is None else self.table.resolutions
 
     def _scaled_mean(self) -> Array:
         return self._mean if self._scale is None else self._mean * self._scale
@@ -191,8 +200,4 @@ class DenseSource:
 
     def deviations(self) -> Array | None:
         """What standardizing divides by, in the user's units."""
-        if self._deviations is None:
-            return None
-        exponents = 0 if self._exponents is None else self._exponents
-        deviations = np.where(self._deviations > 0, np.ldexp(self._deviations, exponents), 1)
-        return deviations.astype(self.dtype)
+        return None if self._deviations is None else self._deviations.astype(self.dtype)

@@ -1,11 +1,12 @@
 """pandas and Polars frames as tables. Neither library is imported here."""
 
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 
 from fastpca._errors import InvalidInputError
-from fastpca._sources.tables import Index, Table, precision_of, suits_kernels
+from fastpca._sources.tables import Index, Table, resolution_of, result_dtype, suits_kernels
 from fastpca._types import FLOAT64, Array, DType
 
 
@@ -13,14 +14,18 @@ class _Frame(Table):
     def __init__(self, frame: Any) -> None:
         self.frame, self.shape = frame, frame.shape
         dtypes = list(frame.dtypes)
-        stored = {dtype: self.stored_as(dtype) for dtype in dict.fromkeys(dtypes)}
-        for dtype, numeric in stored.items():
-            if numeric is None:
+        stored: dict[Any, DType] = {}
+        for dtype in dict.fromkeys(dtypes):
+            if (numeric := self.stored_as(dtype)) is None:
                 raise InvalidInputError(
                     f"The input's {self.label(dtypes.index(dtype))} has type {dtype}, and PCA "
                     "needs real numbers. Convert that column or drop it."
                 )
-        self.dtype, self.resolution = precision_of([d for d in stored.values() if d is not None])
+            stored[dtype] = numeric
+        resolutions = {dtype: resolution_of(numeric) for dtype, numeric in stored.items()}
+        self.dtype, self.resolution = result_dtype([*stored.values()]), max(resolutions.values())
+        if min(resolutions.values()) < self.resolution:
+            self.resolutions = np.array([resolutions[dtype] for dtype in dtypes])
         whole = self.view() if list(stored.values()) == [self.dtype] else None
         if whole is not None and whole.dtype == self.dtype and suits_kernels(whole):
             self.array = whole
@@ -28,13 +33,13 @@ class _Frame(Table):
     def label(self, column: int) -> str:
         return f"column {self.frame.columns[column]!r}"
 
+    @abstractmethod
     def stored_as(self, dtype: Any) -> DType | None:
         """The NumPy type of such a column, or None if it cannot hold real numbers."""
-        raise NotImplementedError
 
+    @abstractmethod
     def view(self) -> Array | None:
         """The frame as one array, if that needs no copy."""
-        raise NotImplementedError
 
 
 class PandasTable(_Frame):

@@ -37,6 +37,10 @@ def _as_array(X: Any) -> Array:
         values = np.asarray(X)
     except ValueError as error:
         raise ValueError(f"The input's rows must all have one length ({error}).") from None
+    if values.ndim == 0 and values.dtype == object:
+        raise InvalidInputError(
+            f"The input must be a 2D array or a DataFrame, not {type(X).__name__}. Convert it."
+        )
     # One word in a list would turn its numbers into text as well.
     return np.asarray(X, dtype=object) if values.dtype.kind in "SU" else values
 
@@ -94,7 +98,7 @@ def survey(table: Table) -> Array:
 
 
 def as_weights(weights: Any, length: int, name: str, each: str) -> Array | None:
-    """Finite, non-negative float64 weights that are not all zero."""
+    """A float64 copy of weights that are finite, not negative and not all zero."""
     if weights is None:
         return None
     try:

@@ -16,7 +16,6 @@ class Source(Protocol):
     backend: Backend
     shape: tuple[int, ...]
     dtype: DType  # Of results.
-    resolution: float  # The relative spacing of the stored numbers.
     rows: RowWeights
     center: bool
     passes: int
@@ -34,11 +33,11 @@ class Source(Protocol):
     def summarize(self, precision: DType, *, scatter: bool) -> None:
         """Find the column statistics, and if asked the scatter matrix, in one pass."""
 
-    def stored_squares(self) -> Array:
-        """`squares` with the mean left in, which is what the input's rounding is relative to."""
+    def storage_noise(self) -> Array:
+        """For each of A's columns, the sum of squares of a unit in the last place of its input."""
 
-    def widest_stored(self) -> float:
-        """A quick bound on `stored_squares`."""
+    def greatest_storage_noise(self) -> float:
+        """A quick bound on that."""
 
     def gram(self, precision: DType) -> Array:
         """The lower triangle of AA'."""

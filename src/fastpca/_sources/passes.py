@@ -205,17 +205,23 @@ class Centered:
         The distance is summed from the residual itself: subtracting norms would cancel.
         """
         within, beyond = np.empty((2, self.table.shape[0]))
+        spans_all = len(vectors) == self.table.shape[1]
 
         def fill(part: int, rows: slice, band: range | None) -> None:
-            block = self.backend.standardize(self.rows(rows))
-            scores, fitted = np.empty((len(block), len(vectors))), np.empty(block.shape)
-            self.backend.project(Block(block), vectors, scores)
-            self.backend.back_project(Block(vectors), scores, fitted)
+            residual = self.backend.standardize(self.rows(rows))
+            scores, fitted = np.empty((len(residual), len(vectors))), np.empty(residual.shape)
             with np.errstate(all="ignore"):
-                fitted -= block
-                scores *= weights
-                np.einsum("ij,ij->i", scores, scores, out=within[rows])
-                np.einsum("ij,ij->i", fitted, fitted, out=beyond[rows])
+                for repeat in range(6):
+                    self.backend.project(Block(residual), vectors, scores)
+                    if not repeat:
+                        weighted = scores * weights
+                        np.einsum("ij,ij->i", weighted, weighted, out=within[rows])
+                    self.backend.back_project(Block(vectors), scores, fitted)
+                    residual -= fitted
+                    left = np.einsum("ij,ij->i", residual, residual, out=beyond[rows])
+                    # Project again while the rounding of far larger scores is in the residual.
+                    if spans_all or not np.einsum("ij,ij", scores, scores) > 1e6 * left.sum():
+                        break
 
         plan = self._schedule(4 * len(vectors) + 32, copies=True, least_step=_amortizing(vectors))
         self._each_step(plan, fill)
@@ -235,12 +241,14 @@ class Centered:
         def extend(part: int, rows: slice, band: range | None) -> None:
             triangles[part] = self.backend.extend_triangle(triangles[part], self.rows(rows))
 
-        with self.backend.lapack_in_threads(min(plan.n_threads, len(plan.parts))):
+        def factor() -> Array:
             self._each_step(plan, extend)
             first, *others = (triangle for triangle in triangles if triangle is not None)
             for other in others:
                 first = self.backend.extend_triangle(first, Block(other))
-        return first
+            return first
+
+        return self.backend.with_lapack_in(min(plan.n_threads, len(plan.parts)), factor)
 
     def copy(self) -> Array:
         """A itself, row-major."""

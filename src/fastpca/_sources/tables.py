@@ -19,7 +19,8 @@ class Table(ABC):
 
     shape: tuple[int, ...]
     dtype: DType  # Of results: float32 or float64.
-    resolution: float  # The relative spacing of the stored numbers.
+    resolution: float  # The relative spacing of the stored numbers, at its coarsest.
+    resolutions: Array | None = None  # By column, if they differ.
     array: Array | None = None  # The whole table, if kernels can read it where it lies.
 
     @abstractmethod
@@ -40,6 +41,8 @@ class Table(ABC):
         else:
             try:
                 block = self.convert(rows, columns, dtype)
+            except InvalidInputError:
+                raise
             except (ValueError, TypeError):
                 self._blame_a_column(rows, columns)
                 raise
@@ -71,7 +74,7 @@ class ArrayTable(Table):
             if mask is None and suits_kernels(values):
                 self.array = values
         else:
-            self.dtype, self.resolution = precision_of([stored])
+            self.dtype, self.resolution = result_dtype([stored]), resolution_of(stored)
 
     def convert(self, rows: Index, columns: Index, dtype: DType) -> Array:
         block = self.values[rows, columns]
@@ -84,12 +87,13 @@ class ArrayTable(Table):
         return block
 
 
-def precision_of(stored: list[DType]) -> tuple[DType, float]:
-    """The dtype of results for columns stored as these, and the coarsest column's resolution."""
+def result_dtype(stored: list[DType]) -> DType:
     common = np.result_type(*stored)
-    single = common.kind == "f" and common.itemsize == 4
-    resolutions = [float(np.finfo(dtype).eps) for dtype in stored if dtype.kind == "f"]
-    return FLOAT32 if single else FLOAT64, max([EPSILON[FLOAT64], *resolutions])
+    return FLOAT32 if common.kind == "f" and common.itemsize == 4 else FLOAT64
+
+
+def resolution_of(stored: DType) -> float:
+    return max(float(np.finfo(stored).eps) if stored.kind == "f" else 0, EPSILON[FLOAT64])
 
 
 class Selected(Table):
@@ -99,6 +103,7 @@ class Selected(Table):
         self.table, self.columns = table, columns
         self.shape = (table.shape[0], len(columns))
         self.dtype, self.resolution = table.dtype, table.resolution
+        self.resolutions = None if table.resolutions is None else table.resolutions[columns]
 
     def convert(self, rows: Index, columns: Index, dtype: DType) -> Array:
         chosen, whole = self.columns[columns], self.table.array
@@ -118,6 +123,7 @@ class Rescaled(Table):
     def __init__(self, table: Table, exponents: Array) -> None:
         self.table, self.factors = table, np.ldexp(1.0, -exponents)
         self.shape, self.dtype, self.resolution = table.shape, table.dtype, table.resolution
+        self.resolutions = table.resolutions
 
     def convert(self, rows: Index, columns: Index, dtype: DType) -> Array:
         block = self.table.read(rows, columns, FLOAT64) * self.factors[columns]

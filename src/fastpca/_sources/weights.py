@@ -20,15 +20,20 @@ class RowWeights(NamedTuple):
 
     @staticmethod
     def of(n_rows: int, weights: Array | None) -> "RowWeights":
-        """One row has no spread to divide, so its divisor is its own weight."""
+        """It spends `weights`. One row has no spread, and its own weight as the divisor."""
         if weights is None:
             return RowWeights(n_rows, n_rows, max(n_rows - 1, 1), n_rows)
-        unit = float(weights.max())
-        weights = weights / unit
-        count, total = int(np.count_nonzero(weights)), float(weights.sum())
-        one_row = min(1 / unit, float(np.einsum("i,i", weights, weights)) / total)
-        freedom = total - one_row if total > one_row else total
-        return RowWeights(count, total, freedom, total / one_row, unit, np.sqrt(weights))
+        heaviest = int(np.argmax(weights))
+        unit = float(weights[heaviest])
+        weights /= unit
+        # The heaviest is summed apart, since it cancels from the divisor.
+        weights[heaviest] = 0
+        rest, rest_squared = float(weights.sum()), float(np.einsum("i,i", weights, weights))
+        weights[heaviest], total = 1, 1 + rest
+        freedom = max((1 - 1 / unit) + rest, (rest * (2 + rest) - rest_squared) / total) or total
+        effective_count = total / min(1 / unit, (1 + rest_squared) / total)
+        n_positive, roots = int(np.count_nonzero(weights)), np.sqrt(weights, out=weights)
+        return RowWeights(n_positive, total, freedom, effective_count, unit, roots)
 
     def sample(self, size: int) -> tuple[Index, Array | None, float]:
         """At most `size` rows spread evenly by weight, and their roots and total weight."""
@@ -36,7 +41,7 @@ class RowWeights(NamedTuple):
             step = -(-self.n_positive // size)
             return slice(None, None, step), None, -(-self.n_positive // step)
         marks = (np.arange(size) + 0.5) * (self.total / size)
-        rows, repeats = np.unique(
-            np.searchsorted(np.cumsum(self.roots**2), marks), return_counts=True
-        )
+        cumulative = self.roots**2
+        np.cumsum(cumulative, out=cumulative)
+        rows, repeats = np.unique(np.searchsorted(cumulative, marks), return_counts=True)
         return rows, np.sqrt(repeats), size
