@@ -11,6 +11,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
+import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller finds it)
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
@@ -18,8 +19,6 @@ T = TypeVar("T")
 
 @cache
 def _libraries() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller finds it)
-
     return ThreadpoolController().select(user_api="blas")
 
 
