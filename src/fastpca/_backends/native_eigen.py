@@ -14,8 +14,8 @@ T = TypeVar("T")
 
 # Up to this size one call of QR iteration is fastest, and the BLAS starts no threads for it.
 SMALL = 32
-# Below this many flops the BLAS's threads gain nothing, and then spin where ours need to run.
-THREADED_FLOPS = 3e8
+# Below this many flops the BLAS's threads gain little, and then spin where ours need to run.
+THREADED_FLOPS = 1.2e9
 
 
 def _call(flops: float, routine: Callable[..., T], *args: Any) -> T:
