@@ -154,13 +154,11 @@ class Centered:
     def normal_product(self, vectors: Array) -> Array:
         """``vectors @ A.T @ A`` in float64, in one read. A has no remainder and no scale."""
         plan = self._schedule(4 * len(vectors), part_bytes=8 * vectors.size)
+        longest = self.table.shape[0] if self.dtype == FLOAT64 else LONGEST_SINGLE_SUM
         sums: list[Array] = [np.zeros(0)] * len(plan.parts)
 
         def add(part: int, rows: slice, band: range | None) -> None:
-            pieces = (
-                1 if self.dtype == FLOAT64 else 1 + (rows.stop - rows.start) // LONGEST_SINGLE_SUM
-            )
-            for piece in _threads.split(rows, pieces):
+            for piece in _threads.split(rows, math.ceil((rows.stop - rows.start) / longest)):
                 product = self.backend.normal_product(self.rows(piece), vectors)
                 if sums[part].size:
                     sums[part] += product
