@@ -1,8 +1,17 @@
 """Time and peak memory of PCA. The implementation is a parameter, so one run compares them."""
 
 import tracemalloc
+from functools import lru_cache, partial
 
 from .workloads import FITS, IMPLEMENTATIONS, TRANSFORMS
+
+
+# asv counts setup when it chooses how many calls to time, so only the first setup may be slow.
+@lru_cache(maxsize=1)
+def _prepare(workload, implementation, rows=None):
+    """A fit, or the transform of so many rows."""
+    model, X = workload.model(implementation), workload.data()
+    return partial(model.fit(X).transform, X[:rows]) if rows else partial(model.fit, X)
 
 
 class _Call:
@@ -29,8 +38,7 @@ class Fit(_Call):
     params = (list(FITS), IMPLEMENTATIONS)
 
     def setup(self, name, implementation):
-        model, X = FITS[name].model(implementation), FITS[name].data()
-        self.call = lambda: model.fit(X)
+        self.call = _prepare(FITS[name], implementation)
 
 
 class Transform(_Call):
@@ -40,6 +48,4 @@ class Transform(_Call):
 
     def setup(self, name, implementation):
         workload, rows = TRANSFORMS[name]
-        X = workload.data()
-        model, X = workload.model(implementation).fit(X), X[:rows]
-        self.call = lambda: model.transform(X)
+        self.call = _prepare(workload, implementation, rows)
