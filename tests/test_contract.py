@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 from oracle import SPECTRA, assert_exact, precise_variances, prepared, with_spectrum
 
 from fastpca import PCA
+from fastpca._solvers import solve
+from fastpca._solvers.problem import Spectrum, Step
 
 pytestmark = pytest.mark.usefixtures("backend")
 dtypes = pytest.mark.parametrize("dtype", [np.float64, np.float32])
@@ -179,3 +181,15 @@ def test_the_null_component_of_a_square_table(seed):
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((3, 2)) * [1, 2.5e-3] @ np.linalg.qr(rng.standard_normal((3, 2))).Q.T
     assert_exact(PCA().fit(X), X)
+
+
+def test_a_krylov_result_that_misses_the_contract_gives_way(monkeypatch, rng):
+    def unconverged(problem, step):
+        return Spectrum(np.ones(2), np.eye(2, 30), error=5.0)
+
+    monkeypatch.setitem(solve.ROUTES, "krylov", unconverged)
+    monkeypatch.setattr(solve, "plan", lambda *_: [Step("krylov", ""), Step("svd", "")])
+    X = rng.standard_normal((50, 30))
+    model = PCA(2).fit(X)
+    assert model.solver_report_.route == "svd"
+    assert_exact(model, X)

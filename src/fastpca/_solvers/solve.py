@@ -46,7 +46,8 @@ def solve(source: Source, request: Request) -> tuple[Finished, SolverReport]:
         else:
             found = Spectrum(np.empty(0), np.empty((0, d)), 0.0)
         # Only the Krylov route reads `tol`, and it stops when that is met.
-        if found is not None and ((found.error or 0) <= 1 or step.route == "krylov"):
+        loosened = step.route == "krylov" and request.tol > 0
+        if found is not None and ((found.error or 0) <= 1 or loosened):
             finished = finish(problem, found, step.precision)
             return finished, SolverReport(
                 step.route, step.reason + tried, source.passes, found.error
