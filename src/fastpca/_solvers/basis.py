@@ -5,6 +5,7 @@ import numpy as np
 from fastpca._backends.interface import Backend
 from fastpca._types import EPSILON, Array
 
+# Rounds of orthonormalizing before a direction that stays tiny is replaced.
 PATIENCE = 3
 
 

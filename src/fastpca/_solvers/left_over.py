@@ -26,8 +26,8 @@ def measure_left_over(
     # The subtraction cancelled, so measure the residual itself.
     vectors = np.ascontiguousarray(vectors, FLOAT64)
     if source.scatter is not None:
-        outside = symmetric(source.scatter)
-        polished = _polish(source, values, vectors, partial(_times, source, outside))
+        outside = scatter = symmetric(source.scatter)
+        polished = _polish(source, values, vectors, lambda rows: backend.matmul(rows, scatter))
         for _ in range(8):  # Both sides, until no trace of a large component is left.
             outside = project_out(outside, polished, backend)[0].T
         exposed = (shares_outside(polished, backend) * source.squares).sum()
@@ -39,10 +39,6 @@ def measure_left_over(
     computed = contract.computed_noise(source.dtype) + contract.ARITHMETIC_NOISE
     noise = source.storage_noise() + computed**2 * source.squares
     return residual * bool(residual > (shares_outside(vectors, backend) * noise).sum()), vectors
-
-
-def _times(source: Source, matrix: Array, vectors: Array) -> Array:
-    return source.backend.matmul(vectors, matrix)
 
 
 def _polish(
