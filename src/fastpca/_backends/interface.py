@@ -1,9 +1,12 @@
-"""What a backend offers. Sets of vectors are always rows."""
+"""What a backend offers. Sets of vectors are rows, unless noted."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from fastpca._types import Array, Block
+from fastpca._types import Array, Block, Formula
+
+# `add_mirrored` takes vectors in multiples of this.
+MIRRORED_PADDING = 8
 
 
 class Summary(NamedTuple):
@@ -91,10 +94,30 @@ class Backend(Protocol):
     def extend_triangle(self, triangle: Array | None, block: Block, /) -> Array:
         """The square R factor of a triangle stacked on a block. It spends the triangle."""
 
+    def pairwise(
+        self, formula: Formula, left: Block, right: Block, out: Array, add: bool = False, /
+    ) -> None:
+        """Set ``out[i, j]`` to the formula for row i of `left` and row j of `right`.
+
+        With `add`, the sums of terms start from what `out` holds.
+        """
+
+    def add_mirrored(self, tile: Array, top: int, left: int, vectors: Array, sums: Array, /) -> None:
+        """``sums += (M + M.T) @ vectors``, for M that is zero but for a tile at (top, left).
+
+        The vectors are float64 columns.
+        """
+
+    def double_center(self, upper: Array, /) -> Array:
+        """Center a symmetric matrix's upper triangle in place, and return its row means."""
+
     def matmul(self, left: Array, right: Array, /) -> Array: ...
 
-    def eigensolver(self, lower: Array, /) -> Eigensolver:
-        """For the symmetric matrix with this lower triangle."""
+    def eigensolver(self, lower: Array, spend: bool = False, /) -> Eigensolver:
+        """For the symmetric matrix with this lower triangle. One to spend is column-major."""
+
+    def cholesky_solve(self, lower: Array, vectors: Array, /) -> Array | None:
+        """``vectors @ inv(M)``, or None unless M is definite. It spends M, a column-major one."""
 
     def svd_solver(self, matrix: Array, /) -> Eigensolver:
         """For ``matrix.T @ matrix``, by the SVD of a square or wide matrix, which it spends."""

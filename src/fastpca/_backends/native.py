@@ -6,12 +6,15 @@ from collections.abc import Callable
 import numpy as np
 
 from fastpca import _blas_threads, _threads
-from fastpca._backends.native_eigen import eigensolver, svd_solver
+from fastpca._backends.native_eigen import cholesky_solve, eigensolver, svd_solver
 from fastpca._native import blocks, lapack
 from fastpca._native.blocks import (
+    add_mirrored,
     back_project,
+    double_center,
     extent,
     normal_product,
+    pairwise,
     project,
     project_few,
     standardize,
@@ -20,8 +23,11 @@ from fastpca._types import Array, Block
 
 __all__ = [
     "COPIES_BLOCKS",
+    "add_mirrored",
     "back_project",
+    "cholesky_solve",
     "describe",
+    "double_center",
     "eigensolver",
     "extend_triangle",
     "extent",
@@ -29,6 +35,7 @@ __all__ = [
     "n_threads",
     "normal_product",
     "orient",
+    "pairwise",
     "project",
     "project_few",
     "standardize",

@@ -1,4 +1,4 @@
-"""Eigenpairs and singular vectors from LAPACK's stages, paying only for the vectors wanted."""
+"""Dense decompositions from LAPACK's stages, paying only for the vectors wanted."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -23,10 +23,16 @@ def _call(flops: float, routine: Callable[..., T], *args: Any) -> T:
     return _blas_threads.call(limit, routine, *args)
 
 
-def eigensolver(lower: Array) -> Eigensolver:
+def eigensolver(lower: Array, spend: bool = False) -> Eigensolver:
     if len(lower) <= SMALL:
         return Eigenpairs(*lapack.small_eigenpairs(lower))
-    return _Tridiagonal(lower)
+    return _Tridiagonal(lower, spend)
+
+
+def cholesky_solve(lower: Array, vectors: Array) -> Array | None:
+    solutions = np.array(vectors, np.float64, order="C")
+    flops = len(lower) ** 2 * (len(lower) / 3 + 2 * len(vectors))
+    return solutions if _call(flops, lapack.cholesky_solve, lower, solutions.T) else None
 
 
 def svd_solver(matrix: Array) -> Eigensolver:
@@ -39,10 +45,10 @@ def svd_solver(matrix: Array) -> Eigensolver:
 class _Tridiagonal:
     """A few pairs by bisection and inverse iteration, or many by divide and conquer."""
 
-    def __init__(self, lower: Array) -> None:
+    def __init__(self, lower: Array, spend: bool) -> None:
         self.size = len(lower)
         diagonal, beside, self.reflectors, self.factors = _call(
-            4 * self.size**3, lapack.tridiagonalize, lower
+            4 * self.size**3, lapack.tridiagonalize, lower, spend
         )
         # Bisection and inverse iteration want a norm just below 1.
         bound = abs(diagonal).max() + 2 * abs(beside).max()

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastpca import _blas_threads, _config
 from fastpca._backends.interface import Eigenpairs, Summary
-from fastpca._types import Array, Block
+from fastpca._types import Array, Block, Formula
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -158,15 +158,75 @@ def extend_triangle(triangle: Array | None, block: Block) -> Array:
     return xp.linalg.qr(xp.concat([triangle, rows])).R
 
 
+def _sum_of_terms(term: str, x: Array, y: Array) -> Array:
+    xp = _namespace(x)
+    if term == "product":
+        return x @ y.T
+    if term == "expanded":
+        return xp.sum(x * x, axis=1)[:, None] + xp.sum(y * y, axis=1) - 2 * (x @ y.T)
+    sums = xp.zeros((x.shape[0], y.shape[0]), dtype=x.dtype, device=x.device)
+    for column in range(x.shape[1]):
+        a, b = x[:, column][:, None], y[:, column]
+        gaps = xp.abs(a - b)
+        if term == "chi2":
+            sums += xp.where(gaps > 0, gaps / (a + b) * gaps, gaps)
+        else:
+            sums += gaps * gaps if term == "squared" else gaps
+    return sums
+
+
+@_arithmetic
+def pairwise(formula: Formula, left: Block, right: Block, out: Array, add: bool = False) -> None:
+    term, shape, factor, constant, degree, offset = formula
+    xp, sums = _namespace(out), _sum_of_terms(term, standardize(left), standardize(right))
+    x = (sums + out if add else sums) * factor + constant
+    if shape == "exp":
+        x = xp.where(xp.isnan(x), xp.full_like(x, -math.inf), x)  # A distance that overflowed.
+        out[...] = xp.expm1(x) + (1 - offset) if offset > 0.5 else xp.exp(x) - offset
+    else:
+        out[...] = (xp.tanh(x) if shape == "tanh" else x**degree if shape == "power" else x) - offset
+
+
+@_arithmetic
+def add_mirrored(tile: Array, top: int, left: int, vectors: Array, sums: Array) -> None:
+    tile = _namespace(tile).astype(tile, vectors.dtype, copy=False)
+    rows, columns = slice(top, top + tile.shape[0]), slice(left, left + tile.shape[1])
+    sums[rows, :] += tile @ vectors[columns, :]
+    sums[columns, :] += tile.T @ vectors[rows, :]
+
+
+@_arithmetic
+def double_center(upper: Array) -> Array:
+    xp, symmetric = _namespace(upper), _symmetric(upper.T)
+    means = xp.mean(symmetric, axis=1)
+    upper[...] = symmetric - means - (means - xp.mean(means))[:, None]
+    return means
+
+
 @_arithmetic
 def matmul(left: Array, right: Array) -> Array:
     return left @ right
 
 
-@_arithmetic
-def eigensolver(lower: Array) -> Eigenpairs:
+def _symmetric(lower: Array) -> Array:
     xp = _namespace(lower)
-    symmetric = xp.tril(lower) + xp.tril(lower, k=-1).T
+    return xp.tril(lower) + xp.tril(lower, k=-1).T
+
+
+@_arithmetic
+def cholesky_solve(lower: Array, vectors: Array) -> Array | None:
+    xp, symmetric = _namespace(lower), _symmetric(lower)
+    _require_finite(symmetric)
+    try:
+        xp.linalg.cholesky(symmetric)
+        return xp.linalg.solve(symmetric, vectors.T).T
+    except np.linalg.LinAlgError:
+        return None
+
+
+@_arithmetic
+def eigensolver(lower: Array, spend: bool = False) -> Eigenpairs:
+    xp, symmetric = _namespace(lower), _symmetric(lower)
     _require_finite(symmetric)
     values, vectors = xp.linalg.eigh(symmetric)
     return Eigenpairs(xp.flip(values), xp.asarray(xp.flip(vectors.T, axis=0), copy=True))

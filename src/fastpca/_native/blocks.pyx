@@ -6,6 +6,7 @@ from libc.stdint cimport uintptr_t
 from kernels cimport FASTPCA_PADDING, Kernels, RunningTotals, fastpca_kernels
 
 include "views.pxi"
+include "pairwise.pxi"
 
 cdef const Kernels *single = fastpca_kernels(b"baseline", 4)
 cdef const Kernels *double_ = fastpca_kernels(b"baseline", 8)

@@ -1,6 +1,7 @@
 cdef extern from "kernels.h" nogil:
     enum:
         FASTPCA_PADDING
+        FASTPCA_MIRRORED_PADDING
 
     ctypedef struct Affine:
         const void *shift
@@ -17,10 +18,19 @@ cdef extern from "kernels.h" nogil:
         double *magnitudes
         double *squares
 
+    ctypedef struct Formula:
+        int term, shape
+        double factor, constant, degree, offset
+
+    ctypedef struct Side:
+        const double *vectors
+        double *sums
+
     ctypedef struct Kernels:
         size_t (*scatter_scratch)(ptrdiff_t, int) noexcept nogil
         size_t (*product_scratch)(const View *, const View *) noexcept nogil
         size_t (*normal_scratch)(ptrdiff_t, ptrdiff_t) noexcept nogil
+        size_t (*pairwise_scratch)(ptrdiff_t) noexcept nogil
         void (*standardize)(const View *, void *, ptrdiff_t) noexcept nogil
         void (*moments)(const View *, const RunningTotals *, void *) noexcept nogil
         void (*scatter)(
@@ -29,6 +39,12 @@ cdef extern from "kernels.h" nogil:
         void (*multiply)(const View *, const View *, void *, ptrdiff_t, void *) noexcept nogil
         void (*normal_product)(
             const View *, const void *, const View *, void *, void *
+        ) noexcept nogil
+        void (*pairwise)(
+            const Formula *, const View *, const View *, void *, ptrdiff_t, int, void *
+        ) noexcept nogil
+        void (*add_mirrored)(
+            const void *, ptrdiff_t, ptrdiff_t, Side, Side, ptrdiff_t
         ) noexcept nogil
         void (*orient)(void *, ptrdiff_t, double) noexcept nogil
         void (*leading_eigenvalues)(

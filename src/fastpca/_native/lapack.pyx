@@ -98,6 +98,34 @@ cdef cnp.ndarray copy_lower(cnp.ndarray matrix):
     return copy
 
 
+cdef cnp.ndarray checked_lower(cnp.ndarray matrix):
+    """The matrix itself, if LAPACK can work on its lower triangle in place."""
+    cdef ptrdiff_t size = leading_dimension(matrix), i, j
+    if matrix.shape[0] != size or matrix.shape[1] != size:
+        raise ValueError("Expected a contiguous square matrix.")
+    cdef const double *entries = doubles(matrix)
+    cdef bint finite = True
+    with nogil:
+        for j in range(size):
+            for i in range(j, size):
+                finite &= isfinite(entries[j * size + i]) != 0
+    require_finite(finite)
+    return matrix
+
+
+def cholesky_solve(cnp.ndarray lower not None, cnp.ndarray vectors not None):
+    """Replace columns b by the solutions of A x = b, and spend A. False if it is not definite."""
+    cdef double *a = doubles(checked_lower(lower))
+    cdef blas_int size = lower.shape[0], stride = leading_dimension(vectors), info
+    if vectors.shape[0] != size:
+        raise ValueError("The matrix and the vectors do not match.")
+    cdef blas_int count = vectors.shape[1]
+    cdef double *b = doubles(vectors)
+    with nogil:
+        lapack.dposv(b"L", &size, &count, a, &size, b, &stride, &info)
+    return info == 0
+
+
 def small_eigenpairs(cnp.ndarray lower not None):
     """All eigenvalues, largest first, and the eigenvectors as rows, by QR iteration."""
     vectors = copy_lower(lower)
@@ -115,9 +143,9 @@ def small_eigenpairs(cnp.ndarray lower not None):
     return values, cnp.PyArray_SwapAxes(vectors, 0, 1)
 
 
-def tridiagonalize(cnp.ndarray lower not None):
+def tridiagonalize(cnp.ndarray lower not None, bint in_place=False):
     """Q'AQ = T. Returns T's diagonal and off-diagonal, then Q as reflectors and their factors."""
-    reflectors = copy_lower(lower)
+    reflectors = checked_lower(lower) if in_place else copy_lower(lower)
     cdef blas_int size = reflectors.shape[0], lwork = as_int(64LL * size), info
     diagonal, beside, factors = new_doubles(size), new_doubles(size), new_doubles(size)
     work = new_doubles(lwork)

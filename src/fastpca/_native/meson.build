@@ -40,7 +40,11 @@ numpy_headers = run_command(
 ).stdout().strip()
 
 modules = {
-  'blocks': {'sources': ['kernels/dispatch.c'], 'link_with': tables},
+  'blocks': {
+    'sources': ['kernels/dispatch.c'],
+    'link_with': tables,
+    'dependencies': meson.get_compiler('c').find_library('m'),
+  },
   'lapack': {},
 }
 foreach name, extras : modules

@@ -1,18 +1,23 @@
 /* Compiled once for each instruction set and precision; the build names the TABLE. */
 #include "bisect.h"
+#include "mirrored.h"
 #include "normal_product.h"
 #include "orient.h"
+#include "pairwise.h"
 #include "scatter.h"
 
 const Kernels TABLE = {
     .scatter_scratch = scatter_scratch,
     .product_scratch = product_scratch,
     .normal_scratch = normal_scratch,
+    .pairwise_scratch = pairwise_scratch,
     .standardize = standardize,
     .moments = moments,
     .scatter = scatter,
     .multiply = multiply,
     .normal_product = normal_product,
+    .pairwise = pairwise,
+    .add_mirrored = add_mirrored,
     .orient = orient,
     .leading_eigenvalues = leading_eigenvalues,
 };

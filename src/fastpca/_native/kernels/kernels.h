@@ -7,6 +7,7 @@
 
 /* Lanes of the widest vector. Buffers padded to a multiple of it suit every table. */
 #define FASTPCA_PADDING 16
+#define FASTPCA_MIRRORED_PADDING 8
 
 /* Entries along an axis are read as (x - shift - remainder) * scale. NULL skips a term. */
 typedef struct {
@@ -25,12 +26,28 @@ typedef struct {
     double *sums, *magnitudes, *squares;
 } Totals;
 
+enum { TERM_PRODUCT, TERM_EXPANDED, TERM_SQUARED, TERM_ABSOLUTE, TERM_CHI_SQUARED };
+enum { SHAPE_IDENTITY, SHAPE_EXP, SHAPE_TANH, SHAPE_POWER };
+
+/* For two points, shape(factor * (the sum of a term for each column) + constant) - offset. */
 typedef struct {
-    /* Bytes of scratch for scatter (or, without products, moments), for multiply, and for
-     * normal_product with vectors of this shape. */
+    int term, shape;
+    double factor, constant, degree, offset;
+} Formula;
+
+/* The rows of the vectors, and of their products, that meet one side of a tile. */
+typedef struct {
+    const double *vectors;
+    double *sums;
+} Side;
+
+typedef struct {
+    /* Bytes of scratch for scatter (or, without products, moments), for multiply, for
+     * normal_product with vectors of this shape, and for pairwise. */
     size_t (*scatter_scratch)(ptrdiff_t width, int products);
     size_t (*product_scratch)(const View *a, const View *b);
     size_t (*normal_scratch)(ptrdiff_t width, ptrdiff_t depth);
+    size_t (*pairwise_scratch)(ptrdiff_t depth);
 
     /* out[p * stride + i] = a(i, p). The stride is padded. */
     void (*standardize)(const View *a, void *out, ptrdiff_t stride);
@@ -50,6 +67,16 @@ typedef struct {
      * Only a's by_depth.shift may be set. Roots may be NULL. Vectors are row-major. */
     void (*normal_product)(const View *a, const void *roots, const View *vectors, void *out,
                            void *scratch);
+
+    /* out[i * stride + j] = the formula for a's point i and b's point j. With `add`, the sums
+     * of terms start from what `out` holds. */
+    void (*pairwise)(const Formula *formula, const View *a, const View *b, void *out,
+                     ptrdiff_t stride, int add, void *scratch);
+
+    /* down.sums += tile across.vectors, and across.sums += tile' down.vectors. All are row-major,
+     * and `count`, the number of vectors, is a multiple of FASTPCA_MIRRORED_PADDING. */
+    void (*add_mirrored)(const void *tile, ptrdiff_t height, ptrdiff_t width, Side down,
+                         Side across, ptrdiff_t count);
 
     /* Flip the sign if need be, so the first entry within `tie` of the largest is positive. */
     void (*orient)(void *entries, ptrdiff_t length, double tie);

@@ -30,16 +30,19 @@
 #if ENTRY_BYTES == 4
 typedef float real;
 typedef int32_t bits;
+typedef uint32_t unsigned_bits;
 #define INTRINSIC(name) name##_ps
 #else
 typedef double real;
 typedef int64_t bits;
+typedef uint64_t unsigned_bits;
 #define INTRINSIC(name) name##_pd
 #endif
 
 #define LANES (VECTOR_BYTES / ENTRY_BYTES)
 typedef real vector __attribute__((vector_size(VECTOR_BYTES)));
 typedef bits mask __attribute__((vector_size(VECTOR_BYTES)));
+typedef unsigned_bits unsigned_mask __attribute__((vector_size(VECTOR_BYTES)));
 
 /* Inlining with constant arguments specializes a loop, as a template would. */
 #define INLINE static inline __attribute__((always_inline))

@@ -1,0 +1,80 @@
+/* exp, tanh and powers of a group of vectors, whose steps interleave to hide their latency. */
+#ifndef FASTPCA_ELEMENTARY_H
+#define FASTPCA_ELEMENTARY_H
+
+#include <math.h>
+
+#include "simd.h"
+
+#define GROUP TILE_ROWS
+#define EACH(g) UNROLL for (int g = 0; g < GROUP; g++)
+
+/* exp is 0 below -VANISHES, long before its products could be slow subnormal numbers. */
+#if ENTRY_BYTES == 4
+enum { FRACTION_BITS = 23, EXPONENT_BIAS = 127, TAYLOR_TERMS = 7, VANISHES = 50 };
+#else
+enum { FRACTION_BITS = 52, EXPONENT_BIAS = 1023, TAYLOR_TERMS = 13, VANISHES = 300 };
+#endif
+
+#define LOG_2 0.693147180559945309417
+/* The head is short, so that its multiples are exact. */
+#define LOG_2_HEAD (355.0 / 512)
+#define LOG_2_TAIL -2.12194440054690582768e-4
+
+static const real INVERSE_FACTORIALS[] = {
+    1,          1,           1.0 / 2,      1.0 / 6,       1.0 / 24,       1.0 / 120,
+    1.0 / 720,  1.0 / 5040,  1.0 / 40320,  1.0 / 362880,  1.0 / 3628800,  1.0 / 39916800,
+    1.0 / 479001600,         1.0 / 6227020800,
+};
+
+/* exp(x) - offset, for x up to about 0. Like expm1, it keeps its digits where the two cancel.
+ * NaN gives -offset: it stands for a distance that overflowed. */
+INLINE void exponentials(vector x[GROUP], real offset)
+{
+    /* Adding this rounds to a whole number, and leaves it biased in the lowest bits. */
+    const real rounder = (real)((bits)3 << (FRACTION_BITS - 1)) + EXPONENT_BIAS;
+    vector power_of_two[GROUP], series[GROUP];
+    EACH(g) {
+        mask alive = x[g] > (real)-VANISHES;
+        x[g] = (vector)((mask)x[g] & alive);
+        vector biased = x[g] * (real)(1 / LOG_2) + rounder, whole = biased - rounder;
+        power_of_two[g] = (vector)((mask)((unsigned_mask)biased << FRACTION_BITS) & alive);
+        x[g] = (x[g] - whole * (real)LOG_2_HEAD) - whole * (real)LOG_2_TAIL;
+        series[g] = broadcast(INVERSE_FACTORIALS[TAYLOR_TERMS]);
+    }
+    UNROLL for (int term = TAYLOR_TERMS - 1; term > 0; term--)
+        EACH(g) series[g] = series[g] * x[g] + INVERSE_FACTORIALS[term];
+    EACH(g) x[g] = power_of_two[g] * x[g] * series[g] + (power_of_two[g] - offset);
+}
+
+INLINE void hyperbolic_tangents(vector x[GROUP])
+{
+    vector less_one[GROUP];
+    EACH(g) less_one[g] = -2 * magnitude(x[g]);
+    exponentials(less_one, 1);
+    EACH(g) {
+        /* All bits are set for NaN, which so stays NaN. */
+        mask sign = ((mask)x[g] ^ (mask)magnitude(x[g])) | (x[g] != x[g]);
+        x[g] = (vector)((mask)magnitude(less_one[g] / (less_one[g] + 2)) | sign);
+    }
+}
+
+INLINE void powers(vector x[GROUP], double degree)
+{
+    if (degree > 64 || degree != (int)degree) {
+        for (int g = 0; g < GROUP; g++)
+            for (int lane = 0; lane < LANES; lane++)
+                x[g][lane] = pow(x[g][lane], degree);
+        return;
+    }
+    vector square[GROUP];
+    EACH(g) square[g] = x[g], x[g] = broadcast(1);
+    for (int left = (int)degree; left > 0; left /= 2)
+        EACH(g) {
+            if (left % 2)
+                x[g] *= square[g];
+            square[g] *= square[g];
+        }
+}
+
+#endif

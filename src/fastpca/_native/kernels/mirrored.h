@@ -1,0 +1,78 @@
+/* Products with a tile of a symmetric matrix and with its mirror image, in one read of the tile.
+ * The arithmetic is float64 whatever the tile is stored in. */
+#ifndef FASTPCA_MIRRORED_H
+#define FASTPCA_MIRRORED_H
+
+#include "view.h"
+
+#define DOUBLE_LANES (VECTOR_BYTES / 8)
+typedef double double_vector __attribute__((vector_size(VECTOR_BYTES), aligned(8), may_alias));
+
+/* A strip's rows keep their vectors and their sums in registers. */
+#define STRIP_ROWS TILE_ROWS
+#define STRIP_COLUMNS 240
+
+INLINE void mirror_strip(int rows, const double *entries, ptrdiff_t stride, ptrdiff_t columns,
+                         Side down, Side across, ptrdiff_t count, uintptr_t ahead)
+{
+    double_vector own[STRIP_ROWS], sums[STRIP_ROWS];
+    UNROLL for (int r = 0; r < rows; r++) {
+        own[r] = *(const double_vector *)(down.vectors + r * count);
+        sums[r] = (double_vector){0};
+    }
+    for (ptrdiff_t j = 0; j < columns; j++) {
+        __builtin_prefetch((const void *)(ahead + j * STRIP_ROWS * ENTRY_BYTES), 0, 2);
+        double_vector other = *(const double_vector *)(across.vectors + j * count);
+        double_vector mirror[2] = {*(double_vector *)(across.sums + j * count), {0}};
+        UNROLL for (int r = 0; r < rows; r++) {
+            double entry = entries[r * stride + j];
+            sums[r] += entry * other;
+            mirror[r % 2] += entry * own[r];
+        }
+        *(double_vector *)(across.sums + j * count) = mirror[0] + mirror[1];
+    }
+    UNROLL for (int r = 0; r < rows; r++)
+        *(double_vector *)(down.sums + r * count) += sums[r];
+}
+
+INLINE Side side_from(Side side, ptrdiff_t first)
+{
+    return (Side){side.vectors + first, side.sums + first};
+}
+
+INLINE void mirror_rows(int rows, const real *strip, ptrdiff_t width, Side down, Side across,
+                        ptrdiff_t count)
+{
+    for (ptrdiff_t j = 0; j < width; j += STRIP_COLUMNS) {
+        const ptrdiff_t columns = smaller(STRIP_COLUMNS, width - j);
+        /* The next strip is fetched from start to end, in step with this one. */
+        const uintptr_t ahead = (uintptr_t)strip + (rows * width + j * STRIP_ROWS) * ENTRY_BYTES;
+#if ENTRY_BYTES == 8
+        const double *entries = strip + j;
+        const ptrdiff_t stride = width;
+#else
+        double entries[STRIP_ROWS * STRIP_COLUMNS];
+        const ptrdiff_t stride = STRIP_COLUMNS;
+        for (int r = 0; r < rows; r++)
+            for (ptrdiff_t c = 0; c < columns; c++)
+                entries[r * stride + c] = strip[r * width + j + c];
+#endif
+        for (ptrdiff_t v = 0; v < count; v += DOUBLE_LANES)
+            mirror_strip(rows, entries, stride, columns, side_from(down, v),
+                         side_from(across, j * count + v), count, ahead);
+    }
+}
+
+static void add_mirrored(const void *tile, ptrdiff_t height, ptrdiff_t width, Side down,
+                         Side across, ptrdiff_t count)
+{
+    const real *entries = tile;
+    ptrdiff_t i = 0;
+    for (; i + STRIP_ROWS <= height; i += STRIP_ROWS)
+        mirror_rows(STRIP_ROWS, entries + i * width, width, side_from(down, i * count), across,
+                    count);
+    for (; i < height; i++)
+        mirror_rows(1, entries + i * width, width, side_from(down, i * count), across, count);
+}
+
+#endif
