@@ -10,7 +10,7 @@ from threadpoolctl import ThreadpoolController
 
 import fastpca
 from fastpca._build import NATIVE
-from fastpca._solvers import solve
+from fastpca._solvers import kernel_plan, solve
 from fastpca._solvers.problem import Step
 
 hypothesis.settings.register_profile(
@@ -59,5 +59,16 @@ def force_route(monkeypatch):
     def force(route, *precisions):
         steps = [Step(route, "forced", np.dtype(p), 10_000) for p in precisions or [np.float64]]
         monkeypatch.setattr(solve, "plan", lambda *_: steps)
+
+    return force
+
+
+@pytest.fixture
+def force_krylov(monkeypatch):
+    """The same for a kernel matrix, with so many bytes of it held between passes."""
+
+    def force(held_bytes=np.inf):
+        steps = [kernel_plan.KernelStep("krylov", "forced", 10_000, held_bytes)]
+        monkeypatch.setattr(kernel_plan, "plan", lambda *_: steps)
 
     return force

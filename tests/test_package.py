@@ -23,7 +23,15 @@ from fastpca._build import NATIVE
 ROOT = Path(__file__).parents[1]
 SOURCE = ROOT / "src" / "fastpca"
 # A layer may import those before it. Other modules at the top are shared by all.
-LAYERS = ["_native", "_backends", "_sources", "_solvers", "_decompose", "_estimators"]
+LAYERS = [
+    "_native",
+    "_backends",
+    "_sources",
+    "_solvers",
+    "_decompose",
+    "_kernel_pca",
+    "_estimators",
+]
 ABOVE_ALL = {"__init__", "_show_config"}
 
 

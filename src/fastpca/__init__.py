@@ -14,11 +14,13 @@ from fastpca._results import Decomposition, SolverReport
 from fastpca._show_config import show_config
 
 if TYPE_CHECKING:
+    from fastpca._estimators.kernel_pca import KernelPCA
     from fastpca._estimators.pca import PCA
 
 __all__ = [
     "PCA",
     "Decomposition",
+    "KernelPCA",
     "SolverReport",
     "__version__",
     "config_context",
@@ -28,7 +30,7 @@ __all__ = [
     "show_config",
 ]
 
-_LAZY = {"PCA": "fastpca._estimators.pca"}
+_LAZY = {"PCA": "fastpca._estimators.pca", "KernelPCA": "fastpca._estimators.kernel_pca"}
 
 _backends.current()  # A broken extension fails here, and not in the first fit.
 

@@ -1,5 +1,9 @@
-"""The exception for input that cannot be used."""
+"""Exceptions for input that cannot be used."""
 
 
 class InvalidInputError(ValueError, TypeError):
     """Data or a parameter of the wrong kind. Like scikit-learn's, it is caught as either base."""
+
+
+class UnsupportedInputError(InvalidInputError, NotImplementedError):
+    """Input that one option cannot take, which scikit-learn reports as not implemented."""

@@ -9,6 +9,7 @@ import numpy as np
 from fastpca._errors import InvalidInputError
 
 SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
+EIGEN_SOLVERS = ("auto", "dense", "arpack", "randomized", "nystroem")
 NORMALIZERS = ("auto", "QR", "LU", "none")
 
 
@@ -33,14 +34,11 @@ class Request(NamedTuple):
         if not _is(solver, SOLVERS):
             refuse("svd_solver", solver, f"one of {SOLVERS}")
         check_not_negative("tol", tol)
-        if not (_is(power, ("auto",)) or _is_count(power, 0)):
-            refuse("iterated_power", power, "'auto' or an integer of at least 0")
         if not _is_count(oversamples, 1):
             refuse("n_oversamples", oversamples, "a positive integer")
         if not _is(normalizer, NORMALIZERS):
             refuse("power_iteration_normalizer", normalizer, f"one of {NORMALIZERS}")
-        if not (seed is None or _is_count(seed, 0) or isinstance(seed, np.random.RandomState)):
-            refuse("random_state", seed, "None, an integer of at least 0 or a RandomState")
+        _check_randomized(power, seed)
 
     def target(self, n_rows: int, n_columns: int) -> int | float:
         """How many components to solve for, or what fraction of the variance."""
@@ -70,6 +68,40 @@ class Request(NamedTuple):
                 f"can keep {int(iterates)} to {limit}. Use such a number, or None to keep all."
             )
         return int(count)
+
+
+class KernelRequest(NamedTuple):
+    """What the user asked of kernel PCA's solvers."""
+
+    n_components: int | None
+    eigen_solver: str
+    tol: float
+    max_iter: int | None
+    iterated_power: int | str
+    n_landmarks: int | None
+    remove_zero_eig: bool
+    random_state: Any
+
+    @property
+    def keeps_zeros(self) -> bool:
+        return self.n_components is not None and not self.remove_zero_eig
+
+    def check(self) -> None:
+        for name in ("n_components", "max_iter", "n_landmarks"):
+            if not ((value := getattr(self, name)) is None or _is_count(value, 1)):
+                refuse(name, value, "a positive integer or None")
+        if not _is(self.eigen_solver, EIGEN_SOLVERS):
+            refuse("eigen_solver", self.eigen_solver, f"one of {EIGEN_SOLVERS}")
+        check_not_negative("tol", self.tol)
+        check_flag("remove_zero_eig", self.remove_zero_eig)
+        _check_randomized(self.iterated_power, self.random_state)
+
+
+def _check_randomized(power: object, seed: object) -> None:
+    if not (_is(power, ("auto",)) or _is_count(power, 0)):
+        refuse("iterated_power", power, "'auto' or an integer of at least 0")
+    if not (seed is None or _is_count(seed, 0) or isinstance(seed, np.random.RandomState)):
+        refuse("random_state", seed, "None, an integer of at least 0 or a RandomState")
 
 
 def refuse(name: str, value: object, wanted: str) -> NoReturn:

@@ -40,15 +40,15 @@ class SolverReport(_Stored):
 
     Attributes
     ----------
-    route : {"scatter", "gram", "krylov", "svd", "randomized"}
-        The method that gave the result.
+    route : {"scatter", "gram", "krylov", "svd", "randomized", "dense", "nystroem"}
+        The method that gave the result. The last two are for kernel matrices.
     reason : str
         Why it was chosen, and what was tried before it.
     passes : int
-        Times that the data was read.
+        Times that the data was read, or the kernel matrix.
     error : float or None
         The estimated error, as a multiple of what the accuracy contract allows: at most 1 meets
-        it. None for the randomized route, which makes no estimate.
+        it. None for the randomized and Nyström routes, which make no estimate.
 
     Examples
     --------

@@ -102,11 +102,16 @@ class Backend(Protocol):
         With `add`, the sums of terms start from what `out` holds.
         """
 
-    def add_mirrored(self, tile: Array, top: int, left: int, vectors: Array, sums: Array, /) -> None:
+    def add_mirrored(
+        self, tile: Array, top: int, left: int, vectors: Array, sums: Array, /
+    ) -> None:
         """``sums += (M + M.T) @ vectors``, for M that is zero but for a tile at (top, left).
 
         The vectors are float64 columns.
         """
+
+    def add_mirrored_sums(self, tile: Array, top: int, left: int, sums: Array, /) -> None:
+        """Add the row sums of that ``M + M.T``."""
 
     def double_center(self, upper: Array, /) -> Array:
         """Center a symmetric matrix's upper triangle in place, and return its row means."""

@@ -10,6 +10,7 @@ from fastpca._backends.native_eigen import cholesky_solve, eigensolver, svd_solv
 from fastpca._native import blocks, lapack
 from fastpca._native.blocks import (
     add_mirrored,
+    add_mirrored_sums,
     back_project,
     double_center,
     extent,
@@ -24,6 +25,7 @@ from fastpca._types import Array, Block
 __all__ = [
     "COPIES_BLOCKS",
     "add_mirrored",
+    "add_mirrored_sums",
     "back_project",
     "cholesky_solve",
     "describe",

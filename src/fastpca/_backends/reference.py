@@ -184,7 +184,9 @@ def pairwise(formula: Formula, left: Block, right: Block, out: Array, add: bool 
         x = xp.where(xp.isnan(x), xp.full_like(x, -math.inf), x)  # A distance that overflowed.
         out[...] = xp.expm1(x) + (1 - offset) if offset > 0.5 else xp.exp(x) - offset
     else:
-        out[...] = (xp.tanh(x) if shape == "tanh" else x**degree if shape == "power" else x) - offset
+        out[...] = (
+            xp.tanh(x) if shape == "tanh" else x**degree if shape == "power" else x
+        ) - offset
 
 
 @_arithmetic
@@ -193,6 +195,13 @@ def add_mirrored(tile: Array, top: int, left: int, vectors: Array, sums: Array) 
     rows, columns = slice(top, top + tile.shape[0]), slice(left, left + tile.shape[1])
     sums[rows, :] += tile @ vectors[columns, :]
     sums[columns, :] += tile.T @ vectors[rows, :]
+
+
+@_arithmetic
+def add_mirrored_sums(tile: Array, top: int, left: int, sums: Array) -> None:
+    xp = _namespace(tile)
+    sums[top : top + tile.shape[0]] += xp.sum(tile, axis=1, dtype=sums.dtype)
+    sums[left : left + tile.shape[1]] += xp.sum(tile, axis=0, dtype=sums.dtype)
 
 
 @_arithmetic

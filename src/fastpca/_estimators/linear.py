@@ -1,25 +1,22 @@
-"""What linear estimators share: publishing a fit, the maps to and from scores, and pickling."""
+"""What linear estimators share: publishing a fit, and the maps to and from scores."""
 
 import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags
-from sklearn.utils.validation import validate_data
 
 from fastpca import _backends
-from fastpca._results import stamp, unstamp
-from fastpca._sources.inputs import as_table
+from fastpca._estimators.base import Estimator
 from fastpca._sources.passes import Centered
 from fastpca._sources.tables import Table
 from fastpca._types import FLOAT32, FLOAT64, Array, DType
 
 
-class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class LinearModel(Estimator):
     """Nothing derived from the public attributes is cached, so edits to them take effect."""
+
+    _FITTED_MARK = "components_"
 
     whiten: bool
     whiten_eps: float
@@ -31,14 +28,6 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     _score_deviations: Array = np.empty(0)
     _mean_remainder: Array | None = None
     _feature_weight: Array | None = None
-
-    def _names_of(self, X: object) -> Array | None:
-        """Column names, read without touching this model, which a failed fit leaves as it was."""
-        if type(X) is np.ndarray:
-            return None
-        reader = _NameReader()
-        validate_data(reader, X, skip_check_array=True)
-        return getattr(reader, "feature_names_in_", None)
 
     def _publish(self, fit: dict[str, Any], names: Array | None) -> None:
         n_components, n_features = fit["components"].shape
@@ -65,29 +54,12 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         if names is None:
             del state["feature_names_in_"]
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return "components_" in self.__dict__
-
-    def _require_fit(self) -> None:
-        if "components_" not in self.__dict__:
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-
     @property
     def _n_features_out(self) -> int:
         return len(self.components_)
 
-    def _read(self, X: ArrayLike) -> Table:
-        """New rows, which must have the columns of the fit."""
-        self._require_fit()
-        table, width = as_table(X), self.components_.shape[1]
-        if type(X) is not np.ndarray or "feature_names_in_" in self.__dict__:
-            validate_data(self, X, reset=False, skip_check_array=True)
-        if table.shape[1] != width:
-            raise ValueError(
-                f"X has {table.shape[1]} features, but {type(self).__name__} is expecting {width} "
-                "features as input. Pass the columns that it was fitted on."
-            )
-        return table
+    def _n_columns(self) -> int:
+        return self.components_.shape[1]
 
     def _column_factors(self) -> Array | None:
         """What centered columns are multiplied by, in float64."""
@@ -190,12 +162,7 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         """
         self._require_fit()
         one_row = np.ndim(X) == 1
-        scores = as_table(np.asarray(X)[None] if one_row else X, least_columns=0)
-        if scores.shape[1] != len(self.components_):
-            raise ValueError(
-                f"X has {scores.shape[1]} columns, but the model has {len(self.components_)} "
-                "components. Pass scores, as transform gives them."
-            )
+        scores = self._read_scores(np.asarray(X)[None] if one_row else X)
         dtype, loadings = self._result_dtype(scores), self.components_
         if self.whiten:
             loadings = loadings * np.nan_to_num(self._whitening_deviations(), posinf=0)[:, None]
@@ -204,18 +171,3 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         vectors = np.ascontiguousarray(loadings, dtype).T
         rows = Centered(scores, _backends.current(), dtype).project(vectors, offsets=self.mean_)
         return rows[0] if one_row else rows
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
-
-    def __getstate__(self) -> dict[str, Any]:
-        return stamp(self.__dict__)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(unstamp(state))
-
-
-class _NameReader(BaseEstimator):
-    """A stand-in on which scikit-learn records column names."""

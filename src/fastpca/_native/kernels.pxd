@@ -46,6 +46,9 @@ cdef extern from "kernels.h" nogil:
         void (*add_mirrored)(
             const void *, ptrdiff_t, ptrdiff_t, Side, Side, ptrdiff_t
         ) noexcept nogil
+        void (*add_mirrored_sums)(
+            const void *, ptrdiff_t, ptrdiff_t, double *, double *
+        ) noexcept nogil
         void (*orient)(void *, ptrdiff_t, double) noexcept nogil
         void (*leading_eigenvalues)(
             const void *, const void *, ptrdiff_t, void *, ptrdiff_t

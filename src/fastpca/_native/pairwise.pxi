@@ -26,34 +26,42 @@ def pairwise(formula, left, right, cnp.ndarray out not None, bint add=False):
         kernels.pairwise(&ready, &a, &b, <void *>to.data, to.width_stride, add, scratch.bytes)
 
 
+cdef int tile_type(cnp.ndarray tile, ptrdiff_t top, ptrdiff_t left, ptrdiff_t size) except -1:
+    cdef int kind = plain_type(tile, 2)
+    if kind < 0:
+        raise TypeError("Expected a row-major float32 or float64 tile.")
+    if min(top, left) < 0 or max(top + tile.shape[0], left + tile.shape[1]) > size:
+        raise ValueError("The tile lies outside the matrix.")
+    return kind
+
+
 def add_mirrored(
     cnp.ndarray tile not None,
     ptrdiff_t top,
     ptrdiff_t left,
-    cnp.ndarray vectors not None,
-    cnp.ndarray sums not None,
+    const double[:, ::1] vectors not None,
+    double[:, ::1] sums not None,
 ):
     """Add the products of column vectors with a tile at (top, left), and with its transpose."""
-    cdef int kind = plain_type(tile, 2)
-    if kind < 0 or plain_type(vectors, 2) != cnp.NPY_DOUBLE or plain_type(sums, 2) != cnp.NPY_DOUBLE:
-        raise TypeError("Expected a row-major tile, and row-major float64 vectors and sums.")
-    cdef ptrdiff_t height = tile.shape[0], width = tile.shape[1], count = vectors.shape[1]
-    if (
-        not cnp.PyArray_SAMESHAPE(vectors, sums)
-        or not cnp.PyArray_ISWRITEABLE(sums)
-        or count % FASTPCA_MIRRORED_PADDING
-        or min(top, left) < 0
-        or max(top + height, left + width) > vectors.shape[0]
-    ):
-        raise ValueError("The tile, the vectors and the sums do not match.")
-    cdef const double *given = <const double *>cnp.PyArray_DATA(vectors)
-    cdef double *to = <double *>cnp.PyArray_DATA(sums)
-    cdef Side down = Side(given + top * count, to + top * count)
-    cdef Side across = Side(given + left * count, to + left * count)
+    cdef ptrdiff_t size = vectors.shape[0], count = vectors.shape[1]
+    if sums.shape[0] != size or sums.shape[1] != count or count % FASTPCA_MIRRORED_PADDING:
+        raise ValueError("The vectors and the sums must have one padded shape.")
+    cdef const Kernels *kernels = kernels_for(tile_type(tile, top, left, size))
+    cdef Side down = Side(&vectors[top, 0], &sums[top, 0])
+    cdef Side across = Side(&vectors[left, 0], &sums[left, 0])
     cdef const void *entries = cnp.PyArray_DATA(tile)
-    cdef const Kernels *kernels = kernels_for(kind)
     with nogil:
-        kernels.add_mirrored(entries, height, width, down, across, count)
+        kernels.add_mirrored(entries, tile.shape[0], tile.shape[1], down, across, count)
+
+
+def add_mirrored_sums(
+    cnp.ndarray tile not None, ptrdiff_t top, ptrdiff_t left, double[::1] sums not None
+):
+    """The same for one vector of ones."""
+    cdef const Kernels *kernels = kernels_for(tile_type(tile, top, left, sums.shape[0]))
+    cdef const void *entries = cnp.PyArray_DATA(tile)
+    with nogil:
+        kernels.add_mirrored_sums(entries, tile.shape[0], tile.shape[1], &sums[top], &sums[left])
 
 
 def double_center(double[:, ::1] upper not None):

@@ -77,5 +77,25 @@ def orthonormalize(rows: Array, against: Array, backend: Backend, seed: int = 0)
     raise np.linalg.LinAlgError("Could not complete an orthonormal basis.")
 
 
+def orthonormalize_in_order(rows: Array, backend: Backend) -> Array:
+    """For nearly orthonormal rows: each loses its parts along those before it, as in QR."""
+    for _ in range(40):
+        overlaps = backend.matmul(rows, rows.T)
+        inverse = _inverse(np.sqrt(overlaps.diagonal()))
+        earlier = np.tril(overlaps * inverse * inverse[:, None], -1)
+        rows = backend.matmul((np.eye(len(rows)) - earlier) * inverse, rows)
+        if abs(earlier).max(initial=0) <= 1e-9:  # What is left is its square.
+            return rows
+    raise np.linalg.LinAlgError("Could not orthonormalize the components.")
+
+
+def complete(rows: Array, count: int, backend: Backend) -> Array:
+    """Orthonormal rows, with arbitrary ones after them to make up the count."""
+    if count == len(rows):
+        return rows
+    extra = np.random.default_rng(0).standard_normal((count - len(rows), rows.shape[1]))
+    return np.concatenate([rows, orthonormalize(extra, rows, backend)])
+
+
 def _inverse(norms: Array) -> Array:
     return 1 / np.where(norms > 0, norms, np.inf)

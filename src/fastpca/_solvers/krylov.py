@@ -78,17 +78,16 @@ class _Goal(NamedTuple):
         if values[0] <= 4 * self.score_error**2:
             return np.full(len(values), 4 * noise)  # Only rounding is left.
         cut = KEPT_RANGE * values[0]
-        if tie := self._wide_tie(values):
+        if tie := wide_tie(values, self.exact):
             cut = max(cut, tie * (1 - 8 * self.exact))
         elif self.resolves(values) or values[-1] >= cut:
             return np.maximum(self.tolerance * values, noise)
         return np.full(np.count_nonzero(values >= cut), noise)
 
-    def _wide_tie(self, values: Array) -> float | None:
-        """A value that fills a block: unseen copies of it would displace the values after it."""
-        width = block_width(len(values))
-        firsts, lasts = values[: max(len(values) - width, 0)], values[width - 1 : -1]
-        fills = (firsts - lasts <= 8 * self.exact * firsts) & (
-            values[-1] < firsts * (1 - self.exact)
-        )
-        return float(firsts[np.argmax(fills)]) if fills.any() else None
+
+def wide_tie(values: Array, exact: float) -> float | None:
+    """A value that fills a block: unseen copies of it would displace the values after it."""
+    width = block_width(len(values))
+    firsts, lasts = values[: max(len(values) - width, 0)], values[width - 1 : -1]
+    fills = (firsts - lasts <= 8 * exact * firsts) & (values[-1] < firsts * (1 - exact))
+    return float(firsts[np.argmax(fills)]) if fills.any() else None

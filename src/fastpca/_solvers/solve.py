@@ -30,12 +30,15 @@ MACHINE_BYTES = (
 )
 
 
+def limits() -> Limits:
+    return Limits(_config.current().working_bytes, MACHINE_BYTES)
+
+
 def solve(source: Source, request: Request) -> tuple[Finished, SolverReport]:
     n, d = source.shape
     target = request.target(source.rows.n_positive, d)
     problem = Problem(source, target, request)
-    limits = Limits(_config.current().working_bytes, MACHINE_BYTES)
-    steps = plan(n, d, target, request.svd_solver, request.n_oversamples, source.dtype, limits)
+    steps = plan(n, d, target, request.svd_solver, request.n_oversamples, source.dtype, limits())
 
     tried = ""
     for step in steps:

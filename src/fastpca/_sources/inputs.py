@@ -2,27 +2,35 @@
 
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from fastpca._errors import InvalidInputError
 from fastpca._sources.frames import PandasTable, PolarsTable
+from fastpca._sources.sparse import SparseTable
 from fastpca._sources.tables import EVERYTHING, ArrayTable, Table
-from fastpca._types import FLOAT64, Array
+from fastpca._types import FLOAT64, Array, DType
 
 _BLOCK_ENTRIES = 1 << 18
+_CURE = (
+    "Impute such values, drop their rows, or ignore the column by giving it a feature_weight of 0."
+)
 
 
-def as_table(X: Any, *, least_columns: int = 1) -> Table:
+def as_table(X: Any, *, least_columns: int = 1, sparse: bool = False) -> Table:
     """Check the shape and the type. NaN and infinity are found by the first pass."""
     if type(X) is not np.ndarray:
         for library, kind in (("pandas", PandasTable), ("polars", PolarsTable)):
             if _is_frame_of(library, X):
                 _check_shape(X.shape, 1)
                 return kind(X)
-        if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(X):
-            raise TypeError("Sparse input is not supported. Pass X.toarray().")
+        if (module := sys.modules.get("scipy.sparse")) and module.issparse(X):
+            if not sparse:
+                raise TypeError("Sparse input is not supported. Pass X.toarray().")
+            _check_shape(X.shape, least_columns)
+            _check_type(X.dtype)
+            return SparseTable(X)
         mask = np.asarray(X.mask) if isinstance(X, np.ma.MaskedArray) and X.mask.ndim else None
         return _array_table(_as_array(X), mask, least_columns)
     return _array_table(X, None, least_columns)
@@ -48,15 +56,20 @@ def _as_array(X: Any) -> Array:
 def _array_table(values: Array, mask: Array | None, least_columns: int) -> Table:
     if values.ndim != 2 or values.size == 0:
         _check_shape(values.shape, least_columns)
-    if values.dtype.kind not in "biufOSUT":
-        if values.dtype.kind == "c":
-            raise ValueError(
-                "Complex data not supported. Pass the real and imaginary parts as columns."
-            )
-        raise InvalidInputError(
-            f"The input has type {values.dtype}, and PCA needs real numbers. Convert it first."
-        )
+    if values.dtype.kind != "f":
+        _check_type(values.dtype)
     return ArrayTable(values, mask)
+
+
+def _check_type(dtype: DType) -> None:
+    if dtype.kind == "c":
+        raise ValueError(
+            "Complex data not supported. Pass the real and imaginary parts as columns."
+        )
+    if dtype.kind not in "biufOSUT":
+        raise InvalidInputError(
+            f"The input has type {dtype}, and PCA needs real numbers. Convert it first."
+        )
 
 
 def _check_shape(shape: tuple[int, ...], least_columns: int) -> None:
@@ -81,20 +94,22 @@ def row_blocks(table: Table) -> Iterator[tuple[slice, Array]]:
         yield rows, table.read(rows, EVERYTHING, FLOAT64)
 
 
-def survey(table: Table) -> Array:
+def survey(table: Table, cure: str = _CURE) -> Array:
     """Each column's largest magnitude. Raises at the first NaN or infinity, naming its place."""
     peaks = np.zeros(table.shape[1])
     for rows, block in row_blocks(table):
         peaks = np.maximum(peaks, abs(block).max(axis=0))
         if not np.isfinite(peaks).all():
             row, column = np.argwhere(~np.isfinite(block))[0].tolist()
-            cause = "NaN (a missing value)" if np.isnan(block[row, column]) else "infinity"
-            raise ValueError(
-                f"The input contains {cause} in {table.label(column)}, first at row index "
-                f"{rows.start + row}. Impute such values, drop their rows, or ignore the column by "
-                "giving it a feature_weight of 0."
-            )
+            refuse_entry(table, rows.start + row, column, block[row, column], cure)
     return peaks
+
+
+def refuse_entry(table: Table, row: int, column: int, value: float, cure: str) -> NoReturn:
+    cause = "NaN (a missing value)" if np.isnan(value) else "infinity"
+    raise ValueError(
+        f"The input contains {cause} in {table.label(column)}, first at row index {row}. {cure}"
+    )
 
 
 def as_weights(weights: Any, length: int, name: str, each: str) -> Array | None:

@@ -1,6 +1,7 @@
 """Tables: the user's data as it is stored, read in blocks and converted on the way."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,7 @@ class Table(ABC):
     resolution: float  # The relative spacing of the stored numbers, at its coarsest.
     resolutions: Array | None = None  # By column, if they differ.
     array: Array | None = None  # The whole table, if kernels can read it where it lies.
+    is_sparse = False
 
     @abstractmethod
     def convert(self, rows: Index, columns: Index, dtype: DType) -> Array:
@@ -30,6 +32,12 @@ class Table(ABC):
     def label(self, column: int) -> str:
         """How an error names a column."""
         return f"column {column}"
+
+    def sparse_rows(self, rows: slice, dtype: DType) -> Any:
+        """A new CSR block, with sorted indices and no duplicates."""
+        from scipy.sparse import csr_array  # Slow to import, and dense fits have no use for it.
+
+        return csr_array(self.read(rows, EVERYTHING, dtype))
 
     def in_place(self, dtype: DType) -> bool:
         return self.array is not None and self.dtype == dtype

@@ -18,6 +18,7 @@ const Kernels TABLE = {
     .normal_product = normal_product,
     .pairwise = pairwise,
     .add_mirrored = add_mirrored,
+    .add_mirrored_sums = add_mirrored_sums,
     .orient = orient,
     .leading_eigenvalues = leading_eigenvalues,
 };

@@ -78,6 +78,10 @@ typedef struct {
     void (*add_mirrored)(const void *tile, ptrdiff_t height, ptrdiff_t width, Side down,
                          Side across, ptrdiff_t count);
 
+    /* The same for one vector of ones. */
+    void (*add_mirrored_sums)(const void *tile, ptrdiff_t height, ptrdiff_t width, double *down,
+                              double *across);
+
     /* Flip the sign if need be, so the first entry within `tie` of the largest is positive. */
     void (*orient)(void *entries, ptrdiff_t length, double tie);
 

@@ -75,4 +75,29 @@ static void add_mirrored(const void *tile, ptrdiff_t height, ptrdiff_t width, Si
         mirror_rows(1, entries + i * width, width, side_from(down, i * count), across, count);
 }
 
+static void add_mirrored_sums(const void *tile, ptrdiff_t height, ptrdiff_t width, double *down,
+                              double *across)
+{
+    typedef real entries __attribute__((vector_size(DOUBLE_LANES * ENTRY_BYTES),
+                                        aligned(ENTRY_BYTES), may_alias));
+    const ptrdiff_t whole = width / DOUBLE_LANES * DOUBLE_LANES;
+    for (ptrdiff_t i = 0; i < height; i++) {
+        const real *row = (const real *)tile + i * width;
+        double_vector sums = {0};
+        double sum = 0;
+        for (ptrdiff_t j = 0; j < whole; j += DOUBLE_LANES) {
+            double_vector x = __builtin_convertvector(*(const entries *)(row + j), double_vector);
+            sums += x;
+            *(double_vector *)(across + j) += x;
+        }
+        for (ptrdiff_t j = whole; j < width; j++) {
+            sum += row[j];
+            across[j] += row[j];
+        }
+        for (int lane = 0; lane < DOUBLE_LANES; lane++)
+            sum += sums[lane];
+        down[i] += sum;
+    }
+}
+
 #endif

@@ -1,0 +1,54 @@
+"""What a fit can succeed with, and the user should still know. Each returns a message or None."""
+
+import numpy as np
+
+from fastpca._backends.interface import Backend
+from fastpca._kernel_pca.embedding import Embedding
+from fastpca._solvers.kernel import KernelSpectrum
+from fastpca._sources.kernels import median_gamma
+from fastpca._sources.pairwise import SymmetrizedTable
+from fastpca._sources.tables import Table
+
+# Under this, the typical row's entries off the diagonal add up to nearly nothing.
+LEAST_NEIGHBORS = 0.01
+# Over this, the typical entry is nearly 1.
+GREATEST_MEAN = 0.999
+
+
+def indefinite(spectrum: KernelSpectrum) -> str | None:
+    if not spectrum.most_negative:
+        return None
+    return (
+        "The kernel is indefinite (not positive semi-definite): the components asked for reach "
+        f"negative eigenvalues, down to {spectrum.most_negative:.3g}. Only its positive part is "
+        f"kept. Ask for {np.count_nonzero(spectrum.values)} components or fewer, or use a kernel "
+        "such as 'rbf'."
+    )
+
+
+def asymmetry(table: SymmetrizedTable) -> str | None:
+    if not (share := table.asymmetry()):
+        return None
+    return (
+        f"The precomputed kernel is not symmetric: it differs from its transpose by {share:.2g} "
+        "of its largest entry. (K + K.T) / 2 was used. Check how it was computed."
+    )
+
+
+def bandwidth(embedding: Embedding, points: Table, backend: Backend) -> str | None:
+    kernel = embedding.kernel
+    if not kernel.is_exponential:
+        return None
+    typical = float(np.median(embedding.means)) + kernel.offset
+    if typical > GREATEST_MEAN:
+        symptom = "all ones: it hardly tells the rows apart"
+    elif typical * points.shape[0] < 1 + LEAST_NEIGHBORS:
+        symptom = "the identity: no row is near another, and new rows will score about 0"
+    else:
+        return None
+    if (usable := median_gamma(kernel.name, points, backend)) is None:
+        return None  # The rows are all alike, whatever gamma is.
+    return (
+        f"With gamma={kernel.gamma:.3g} the {kernel.name} kernel matrix is nearly {symptom}. "
+        f"Try gamma={usable:.3g}, which gamma='median' would choose."
+    )

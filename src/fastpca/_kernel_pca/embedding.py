@@ -1,0 +1,98 @@
+"""A fitted kernel PCA as a map from rows to scores, and back where that needs no training."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastpca._backends.interface import Backend
+from fastpca._solvers.preimage import Expansion, preimages
+from fastpca._sources.inputs import as_table
+from fastpca._sources.kernels import Kernel
+from fastpca._sources.passes import Centered
+from fastpca._sources.points import require_usable
+from fastpca._sources.tables import Table
+from fastpca._types import FLOAT32, FLOAT64, Array, DType
+
+
+class Fitted(NamedTuple):
+    """The model's public attributes that the maps read, so that edits to them take effect."""
+
+    points: Any
+    eigenvalues: Array
+    eigenvectors: Array
+
+    def scores(self) -> Array:
+        return self.eigenvectors * np.sqrt(self.eigenvalues)
+
+    def result_dtype(self, table: Table) -> DType:
+        return table.dtype if self.eigenvalues.dtype == FLOAT32 else FLOAT64
+
+
+class Embedding(NamedTuple):
+    """Scores are ``(features - means) @ axes.T``.
+
+    The features are a row's kernel with the training points, or with `landmarks`. With a
+    `remainder` of the means they are explicit: the row itself, normalized for the cosine kernel.
+    """
+
+    kernel: Kernel
+    means: Array
+    axes: Array | None = None  # None: the eigenvectors over the roots of the eigenvalues.
+    remainder: Array | None = None
+    landmarks: Any = None  # Points, or their numbers for a precomputed kernel.
+    origin: Array | None = None  # The landmarks' weights in the mean.
+
+    def plain(self) -> dict[str, Any]:
+        return self._asdict() | {"kernel": self.kernel._asdict()}
+
+    @staticmethod
+    def of(plain: dict[str, Any]) -> "Embedding":
+        return Embedding(**plain)._replace(kernel=Kernel(**plain["kernel"]))
+
+    @property
+    def is_explicit(self) -> bool:
+        return self.remainder is not None
+
+    def axes_of(self, fitted: Fitted) -> Array:
+        if self.axes is not None:
+            return self.axes[: len(fitted.eigenvalues)]
+        roots = np.sqrt(fitted.eigenvalues, dtype=FLOAT64)
+        axes = fitted.eigenvectors.T / np.where(roots > 0, roots, np.inf)[:, None]
+        # Axes that sum to 0 center each row of the kernel.
+        return axes - axes.mean(axis=1, keepdims=True)
+
+    def _basis(self, fitted: Fitted) -> Table | Array:
+        if self.landmarks is None:
+            return as_table(fitted.points, sparse=True)
+        given = self.kernel.name == "precomputed"
+        return self.landmarks if given else as_table(self.landmarks, sparse=True)
+
+    def scores(self, table: Table, fitted: Fitted, backend: Backend) -> Array:
+        require_usable(table, self.kernel.name, backend)
+        dtype, axes = fitted.result_dtype(table), self.axes_of(fitted)
+        if self.remainder is not None:
+            means, remainder = (term.astype(dtype) for term in (self.means, self.remainder))
+            matrix = Centered(self.kernel.features(table), backend, dtype, means, remainder)
+            return matrix.project(np.ascontiguousarray(axes, dtype))
+        scores = self.kernel.between(table, self._basis(fitted), backend).project(self.means, axes)
+        if not np.isfinite(scores).all():
+            raise self.kernel.not_finite()
+        return scores.astype(dtype, copy=False)
+
+    def preimages(self, scores: Table, fitted: Fitted, backend: Backend) -> Array:
+        """For the linear and RBF kernels, on dense training points."""
+        axes = self.axes_of(fitted)
+        if self.is_explicit:
+            dtype = fitted.result_dtype(scores)
+            loadings = np.ascontiguousarray(axes, dtype).T
+            return Centered(scores, backend, dtype).project(loadings, offsets=self.means)
+        basis = self._basis(fitted)
+        assert isinstance(basis, Table)
+        if self.origin is None:
+            origin, basis_scores = np.full(len(self.means), 1 / len(self.means)), fitted.scores()
+        else:
+            origin, basis_scores = self.origin, self.scores(basis, fitted, backend)
+        basis_scores = np.ascontiguousarray(basis_scores, FLOAT64)
+        expansion = Expansion(basis, origin, axes, self.means, basis_scores)
+        rows = preimages(self.kernel, expansion, scores, backend)
+        return rows.astype(fitted.result_dtype(scores), copy=False)

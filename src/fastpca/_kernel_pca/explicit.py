@@ -1,0 +1,40 @@
+"""The linear and cosine kernels, whose features are at hand: PCA, with no kernel matrix."""
+
+import numpy as np
+
+from fastpca import _decompose
+from fastpca._backends.interface import Backend
+from fastpca._kernel_pca.embedding import Embedding
+from fastpca._parameters import KernelRequest, Request
+from fastpca._solvers.basis import complete, orthonormalize_in_order
+from fastpca._solvers.kernel import KernelSpectrum
+from fastpca._sources.kernels import Kernel
+from fastpca._sources.passes import Centered
+from fastpca._sources.tables import Table
+from fastpca._types import FLOAT64, Array
+
+
+def solve(
+    kernel: Kernel, points: Table, count: int, request: KernelRequest, backend: Backend
+) -> tuple[KernelSpectrum, Embedding, Array]:
+    """With each component's share of the variance, which is finite even if its value is not."""
+    features = kernel.features(points)
+    solver = "randomized" if request.eigen_solver == "randomized" else "auto"
+    options = (request.tol, request.iterated_power, 10, "auto", request.random_state)
+    asked = Request(min(count, *points.shape), solver, *options)
+    pca = _decompose.fit(features, asked, True, False, None, None)
+
+    real = pca["score_deviations"] > 0
+    axes, shares = pca["components"][real], pca["explained_variance_ratio"][real]
+    lengths = pca["score_deviations"][real] * (points.shape[0] - 1) ** 0.5
+    mean, remainder = (pca[name].astype(FLOAT64) for name in ("mean", "mean_remainder"))
+    matrix = Centered(features, backend, FLOAT64, mean, remainder)
+    vectors = np.ascontiguousarray(matrix.project(axes.astype(FLOAT64), 1 / lengths).T)
+    # Dividing by a small length magnifies what a vector has of the larger ones.
+    vectors = orthonormalize_in_order(vectors, backend)
+    values = lengths * lengths
+    if request.keeps_zeros:
+        vectors = complete(vectors, count, backend)
+        values, shares = (np.pad(vector, (0, count - len(axes))) for vector in (values, shares))
+    spectrum = KernelSpectrum(values, vectors, np.nan, 0.0, pca["solver_report"])
+    return spectrum, Embedding(kernel, pca["mean"], axes, pca["mean_remainder"]), shares

@@ -1,0 +1,95 @@
+"""Which routes to try for a kernel matrix: a pure function of its size, the target and memory."""
+
+import math
+from typing import NamedTuple
+
+from fastpca._solvers.lanczos import basis_rows, block_width, expected_steps
+from fastpca._solvers.plan import (
+    ITERATION_COST,
+    LARGEST_DIRECT,
+    READ_COST,
+    TRIDIAGONAL_COST,
+    Limits,
+)
+from fastpca._types import DType
+
+OVERSAMPLES = 10
+
+
+class KernelStep(NamedTuple):
+    """One attempt in a plan."""
+
+    route: str
+    reason: str
+    budget: float = 0  # Passes after which an iteration gives way to the next step.
+    held_bytes: float = 0  # For tiles that are kept between passes.
+
+
+def plan(
+    n: int, count: int, solver: str, entry_flops: float, dtype: DType, limits: Limits
+) -> tuple[KernelStep, ...]:
+    """Steps to try until one meets the contract. Raises MemoryError if none can run."""
+    needs = {
+        "dense": dense_bytes(n, count),
+        "krylov": 8 * n * (1.5 * basis_rows(count) + 2 * count + 10 * block_width(count)),
+        "randomized": 8 * n * 10 * (count + OVERSAMPLES),
+    }
+    dense = KernelStep("dense", "many components for the size of the matrix")
+    steps = [dense]
+    if solver == "dense":
+        steps = [dense._replace(reason="eigen_solver='dense'")]
+    elif 2 * basis_rows(count) <= n:
+        held = held_bytes(n, dtype, needs["krylov"], limits)
+        recomputed = max(0, 1 - held / (n * n / 2 * dtype.itemsize))
+        budget = dense_cost(n, count) / _pass_cost(n, count, entry_flops * recomputed)
+        if needs["dense"] > min(limits.machine, max(limits.working, 2 * needs["krylov"])):
+            budget = math.inf
+        if expected_steps(count, dtype) < budget:
+            krylov = KernelStep("krylov", "few components of a large matrix", budget, held)
+            steps = [krylov, dense._replace(reason="the iteration was slow to converge")]
+    if solver == "randomized" and 2 * (count + OVERSAMPLES) <= n:
+        held = held_bytes(n, dtype, needs["randomized"], limits)
+        steps.insert(0, KernelStep("randomized", "eigen_solver='randomized'", 0, held))
+
+    def can_run(step: KernelStep) -> bool:
+        return needs[step.route] <= limits.machine and (
+            step.route != "dense" or n <= LARGEST_DIRECT
+        )
+
+    if possible := tuple(filter(can_run, steps)):
+        return possible
+    raise too_large(n, count, min(needs[step.route] for step in steps), limits)
+
+
+def too_large(n: int, count: int, n_bytes: float, limits: Limits) -> MemoryError:
+    obstacle = f"the machine has {limits.machine / 2**30:,.1f} GiB"
+    if n_bytes <= limits.machine:
+        obstacle = f"a decomposition past size {LARGEST_DIRECT}, where LAPACK stops"
+    return MemoryError(
+        f"Finding {count} components of a {n} x {n} kernel matrix needs about "
+        f"{n_bytes / 2**30:,.1f} GiB, and {obstacle}. Set n_components to a small number with "
+        "eigen_solver='auto', or approximate with eigen_solver='nystroem' and a few thousand "
+        "n_landmarks at most."
+    )
+
+
+def dense_bytes(n: int, count: int) -> float:
+    return 8 * n * (n * (1 if count <= n // 6 else 3) + 3 * count)
+
+
+def dense_cost(n: int, count: int) -> float:
+    return n * n * (TRIDIAGONAL_COST * n + 4 * count)
+
+
+def held_bytes(n: int, dtype: DType, other_bytes: float, limits: Limits) -> float:
+    """All the tiles if they fit in the working memory, and otherwise what it has to spare."""
+    allowed = min(limits.working, limits.machine / 2)
+    spare = allowed - other_bytes
+    triangle = n * (n + min(max(n / 20, 96), 384) + 1) / 2 * dtype.itemsize
+    return math.inf if triangle <= spare else max(spare - allowed / 4, 0)
+
+
+def _pass_cost(n: int, count: int, entry_flops: float) -> float:
+    width = block_width(count)
+    product = n * n / 2 * (READ_COST * width / 6 + entry_flops)
+    return product + 16 * n * width * basis_rows(count) + ITERATION_COST

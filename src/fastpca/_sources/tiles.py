@@ -1,0 +1,113 @@
+"""Cutting a kernel matrix into tiles, and its product with vectors a tile at a time."""
+
+import math
+from abc import abstractmethod
+
+import numpy as np
+
+from fastpca import _config, _threads
+from fastpca._backends.interface import Backend
+from fastpca._sources.tables import EVERYTHING, Index, Table
+from fastpca._types import Array, Block, DType
+
+# A tile stays in the cache from being made to being used, and is long beside a Python call.
+TILE_HEIGHT, TILE_WIDTH = 384, 1440
+# Every instruction set's register tile divides it.
+TILE_MULTIPLE = 48
+CACHE_LINE = 64
+
+
+class KernelTable(Table):
+    """The kernel of each point in one set with each in another, less a constant offset."""
+
+    backend: Backend
+    flops: float  # For one entry.
+    lost_offset: float  # The offset, if entries are rounded before it is subtracted, or else 0.
+
+    @abstractmethod
+    def fill(self, rows: slice, columns: slice, out: Array) -> None:
+        """Compute a tile in the table's dtype. The rows of `out` are contiguous."""
+
+    def convert(self, rows: Index, columns: Index, dtype: DType) -> Array:
+        assert isinstance(rows, slice)
+        assert isinstance(columns, slice)
+        rows, columns = within(rows, self.shape[0]), within(columns, self.shape[1])
+        out = np.empty((length(rows), length(columns)), self.dtype)
+        self.fill(rows, columns, out)
+        return out.astype(dtype, copy=False)
+
+    def read(self, rows: Index, columns: Index, dtype: DType) -> Array:
+        return self.convert(rows, columns, dtype)  # No column is to blame for a kernel's errors.
+
+    def n_threads(self, entries: float, further_flops: float = 0) -> int:
+        """For computing so many entries, and then using each."""
+        flops = entries * (self.flops + further_flops) * self.dtype.itemsize / 8
+        return self.backend.n_threads(_threads.seconds_for(flops, 0))
+
+    def tile_shape(self, n_threads: int, wanted_height: float = TILE_HEIGHT) -> tuple[int, int]:
+        """The threads' tiles take an eighth of the working memory at most."""
+        entries = _config.current().working_bytes / 8 / n_threads / self.dtype.itemsize
+        height = _in_multiples(min(wanted_height, TILE_HEIGHT, math.sqrt(entries / 2)))
+        return height, _in_multiples(min(TILE_WIDTH, entries / height))
+
+    def project(self, shift: Array | None, vectors: Array) -> Array:
+        """``(table - shift) @ vectors.T``."""
+        (n_rows, n_columns), count = self.shape, len(vectors)
+        n_threads = self.n_threads(n_rows * n_columns, 2 * count)
+        height, width = self.tile_shape(n_threads, n_rows / n_threads / 2)
+        vectors = np.ascontiguousarray(vectors, self.dtype)
+        shift = None if shift is None else shift.astype(self.dtype, copy=False)
+        out = np.zeros((n_rows, count), self.dtype)
+
+        def job(rows: slice) -> _threads.Job:
+            scratch = aligned_empty(length(rows) * min(width, n_columns), self.dtype)
+            part, sums = np.empty_like(out[rows]), np.zeros((length(rows), count))
+            for columns in runs(0, n_columns, width):
+                tile = shaped(scratch, rows, columns)
+                self.fill(rows, columns, tile)
+                block = Block(tile, None if shift is None else shift[columns])
+                self.backend.project(block, vectors[:, columns], part)
+                with np.errstate(invalid="ignore"):  # The caller looks for overflow.
+                    sums += part
+                yield
+            out[rows] = sums
+
+        _threads.run(map(job, runs(0, n_rows, height)), n_threads)
+        return out
+
+    def diagonal(self) -> Array:
+        """Of a square table, in float64."""
+        pieces = runs(0, self.shape[0], 2 * TILE_MULTIPLE)
+        blocks = (self.convert(piece, piece, self.dtype) for piece in pieces)
+        return np.concatenate([block.diagonal().astype(np.float64) for block in blocks])
+
+    def whole(self) -> Array:
+        return self.convert(EVERYTHING, EVERYTHING, self.dtype)
+
+
+def _in_multiples(size: float) -> int:
+    return max(int(size / TILE_MULTIPLE), 1) * TILE_MULTIPLE
+
+
+def within(part: slice, size: int) -> slice:
+    return slice(*part.indices(size)[:2])
+
+
+def length(part: slice) -> int:
+    return part.stop - part.start
+
+
+def runs(start: int, stop: int, step: int) -> list[slice]:
+    return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
+
+
+def shaped(entries: Array, rows: slice, columns: slice) -> Array:
+    """The first entries, as a tile."""
+    return entries[: length(rows) * length(columns)].reshape(length(rows), length(columns))
+
+
+def aligned_empty(size: int, dtype: DType) -> Array:
+    """A vector that starts on a cache line, as NumPy's need not."""
+    entries = np.empty(size + CACHE_LINE, dtype)
+    first = -entries.__array_interface__["data"][0] % CACHE_LINE // entries.itemsize
+    return entries[first : first + size]
