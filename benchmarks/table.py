@@ -8,6 +8,8 @@ from functools import partial
 import numpy as np
 from suite.workloads import FITS, IMPLEMENTATIONS, TRANSFORMS
 
+EXPONENTIAL_FLOPS, KRYLOV_VECTORS = 30, 8
+
 
 def race(workload, X, rows):
     """Best seconds for each implementation: of a fit, or of transforming so many rows."""
@@ -24,8 +26,14 @@ def race(workload, X, rows):
 
 def floor(model, X, rows, gflops, bandwidth):
     """Seconds for the route's flops at the peak rate, or for its reads if they take longer."""
-    (n, d), k, small = X.shape, model.n_components_, min(X.shape)
+    (n, d), k, small = X.shape, len(model.get_feature_names_out()), min(X.shape)
     rate, read = gflops * 1e9 * 8 / X.itemsize, X.nbytes / bandwidth / 1e9
+    if hasattr(model, "eigenvalues_"):
+        entry = (2 * d + EXPONENTIAL_FLOPS) / rate
+        if rows:
+            return rows * n * (entry + 2 * k / rate)
+        one_pass = max(4 * KRYLOV_VECTORS / gflops, X.itemsize / bandwidth) / 1e9
+        return n * n / 2 * (entry + model.solver_report_.passes * one_pass)
     if rows:
         return max(2 * n * d * k / rate, read * (1 + k / d)) * rows / n
     if model.solver_report_.route == "krylov":
@@ -38,11 +46,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gflops", type=float, required=True, help="peak, in float64")
     parser.add_argument("--bandwidth", type=float, required=True, help="from memory, in GB/s")
+    parser.add_argument("names", nargs="*", help="of workloads; all by default")
     machine = parser.parse_args()
 
     print("| Workload | Data | k | Route | ms | Floor, ms | scikit-learn | NumPy backend |")
     print("|---|---|--:|---|--:|--:|--:|--:|")
     for name, (workload, rows) in [*((n, (w, 0)) for n, w in FITS.items()), *TRANSFORMS.items()]:
+        if machine.names and name not in machine.names:
+            continue
         X = workload.data()
         model, seconds = workload.model("native").fit(X), race(workload, X, rows)
         ours, least = seconds["native"], floor(model, X, rows, machine.gflops, machine.bandwidth)

@@ -3,6 +3,7 @@
 import array_api_strict
 import numpy as np
 import pytest
+import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -11,7 +12,7 @@ from oracle import SPECTRA
 from fastpca._backends import reference
 from fastpca._backends.interface import Summary
 from fastpca._build import NATIVE
-from fastpca._types import Block
+from fastpca._types import Block, Formula
 
 if NATIVE:
     from fastpca._backends import native
@@ -127,6 +128,75 @@ def test_gram_by_bands(under, case):
     for band in [range(cut, len(A)), range(cut)] if banded else [None]:
         totals.add_columns(under.block(block), band)
     assert_near(np.tril(np.asarray(totals.matrix())), np.tril(A @ A.T), tolerance)
+
+
+TERMS = {
+    "product": lambda x, y: x * y,
+    "expanded": lambda x, y: (x - y) ** 2,
+    "squared": lambda x, y: (x - y) ** 2,
+    "absolute": lambda x, y: abs(x - y),
+    "chi2": lambda x, y: (x - y) ** 2 / np.maximum(x + y, 1e-300),
+}
+SHAPES = {"identity": lambda x: x, "exp": np.exp, "tanh": np.tanh, "power": lambda x: x**3}
+
+
+def sums_of(term, X, Y):
+    return np.array([TERMS[term](x, Y.astype(float)).sum(axis=1) for x in X.astype(float)])
+
+
+@given(
+    sizes,
+    sizes,
+    st.sampled_from([0, 1, 5, 17, 33, 140]),
+    *map(st.sampled_from, (list(TERMS), list(SHAPES), "fd")),
+)
+def test_pairwise(under, n, m, d, term, shape, dtype):
+    rng = np.random.default_rng([n, m, d])
+    X, Y = (abs(matrix(rng, rows, d, dtype)) for rows in (min(n, 390), m))
+    start, add = rng.random((len(X), m)).astype(dtype), bool(rng.integers(2))
+    formula = Formula(term, shape, -1 / (d + 1), -0.25, 3, float(rng.choice([0, 0.3, 0.9])))
+    out = under.array(start.copy())
+    under.backend.pairwise(formula, Block(under.array(X)), Block(under.array(Y)), out, add)
+    sums = sums_of(term, X, Y) + add * start
+    expected = SHAPES[shape](sums * formula.factor + formula.constant) - formula.offset
+    assert_near(out, expected, 30 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("term", TERMS)
+@pytest.mark.parametrize("n", [1, 40])
+def test_sparse_pairwise_keeps_the_digits_of_close_rows(under, term, n, rng):
+    Y = rng.random((30, 700)) * (rng.random((30, 700)) < rng.random((30, 1)) ** 4)
+    X = Y[rng.integers(30, size=n)] * rng.normal(1, 1e-9, (n, 700))
+    found = under.backend.sparse_pairwise(term, *map(scipy.sparse.csr_array, (X, Y)))
+    assert_allclose(found, sums_of(term, X, Y), rtol=1e-13)
+
+
+@given(sizes, sizes, st.sampled_from([8, 24]), st.sampled_from("fd"))
+def test_mirrored_products(under, height, width, count, dtype):
+    rng = np.random.default_rng([height, width])
+    tile, (top, left) = rng.standard_normal((height, width)).astype(dtype), rng.integers(9, size=2)
+    size = max(height, width) + 9
+    M, vectors = np.zeros((size, size)), rng.standard_normal((size, count))
+    M[top : top + height, left : left + width] = tile
+    sums, row_sums = under.array(np.ones((size, count))), under.array(np.ones(size))
+    place = under.array(tile), int(top), int(left)
+    under.backend.add_mirrored(*place, under.array(vectors), sums)
+    under.backend.add_mirrored_sums(*place, row_sums)
+    assert_near(sums, 1 + (M + M.T) @ vectors, 1e-14)
+    assert_near(row_sums, 1 + (M + M.T).sum(axis=1), 1e-14)
+
+
+@pytest.mark.parametrize("size", [1, 50])
+def test_double_centering_and_cholesky(under, size, rng):
+    factor = rng.standard_normal((size, 2 * size))
+    S, P, targets = factor @ factor.T, np.eye(size) - 1 / size, rng.standard_normal((3, size))
+    upper = under.array(np.triu(S))
+    assert_near(under.backend.double_center(upper), S.mean(axis=1), 1e-14)
+    assert_near(np.triu(np.asarray(upper)), np.triu(P @ S @ P), 1e-14)
+    for sign in (1, -1):
+        lower = under.array(np.asfortranarray(np.tril(sign * S)))
+        solved = under.backend.cholesky_solve(lower, under.array(targets))
+        assert (solved is None) if sign < 0 else np.allclose(np.asarray(solved) @ S, targets)
 
 
 @pytest.mark.parametrize("shape", [(5, 9), (300, 40)], ids=str)

@@ -361,7 +361,7 @@ def test_memory(backend, rng):
     assert peak_bytes(held.fit, X) < matrix_bytes
     with fastpca.config_context(working_memory=4):
         assert peak_bytes(recomputed.fit, X) < matrix_bytes / 4
-        assert peak_bytes(recomputed.transform, X) < matrix_bytes / 20
+        assert peak_bytes(recomputed.transform, X) < 4 * 2**20
     assert "recomputed" in recomputed.solver_report_.reason
     assert_allclose(recomputed.eigenvectors_, held.eigenvectors_, atol=1e-9)
     if backend == "native":

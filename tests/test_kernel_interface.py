@@ -81,7 +81,9 @@ def test_names_and_set_output():
     model = KernelPCA(2, kernel="rbf").set_output(transform="pandas")
     scores = model.fit_transform(X)
     assert list(scores.columns) == ["kernelpca0", "kernelpca1"]
-    assert model.score(X) == pytest.approx(-((model.inverse_transform(scores) - X) ** 2).mean(axis=None))
+    assert model.score(X) == pytest.approx(
+        -((model.inverse_transform(scores) - X) ** 2).mean(axis=None)
+    )
     with pytest.raises(ValueError, match="feature names"):
         model.transform(X.iloc[:, ::-1])
     assert not hasattr(model.fit(IRIS), "feature_names_in_")

@@ -17,7 +17,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastpca
-from fastpca import PCA
+from fastpca import PCA, KernelPCA
 from fastpca._build import NATIVE
 
 ROOT = Path(__file__).parents[1]
@@ -143,6 +143,27 @@ def test_pickles_of_format_1_open():
     assert_allclose(result.explained_variance, np.linalg.eigvalsh(FRAME.cov())[::-1])
 
 
+def kernel_models():
+    return [
+        KernelPCA(2),
+        KernelPCA(2, kernel="rbf", gamma="median"),
+        KernelPCA(2, kernel="poly", fit_inverse_transform=True),
+        KernelPCA(
+            1, kernel="rbf", gamma=0.04, eigen_solver="nystroem", n_landmarks=3, random_state=0
+        ),
+    ]
+
+
+def test_kernel_pickles_of_format_1_open():
+    stored = (ROOT / "tests" / "stored" / "format-1-kernel.pickle").read_bytes()
+    for model, fresh in zip(pickle.loads(stored), kernel_models(), strict=True):
+        scores = fresh.fit(FRAME).transform(FRAME)
+        assert b"fastpca._" not in pickle.dumps(fresh)
+        assert vars(model).keys() == vars(fresh).keys()
+        assert_allclose(model.transform(FRAME), scores)
+        assert_allclose(model.inverse_transform(scores), fresh.inverse_transform(scores), atol=1e-5)
+
+
 def test_a_newer_pickle_is_refused():
     with pytest.raises(ValueError, match="Upgrade fastpca"):
         PCA().__setstate__(PCA().__getstate__() | {"fastpca_format": 99})
@@ -152,9 +173,10 @@ def public_objects():
     for name in fastpca.__all__:
         if callable(thing := getattr(fastpca, name)):
             yield pytest.param(thing, id=name)
-    for name, method in ((name, getattr(PCA, name)) for name in dir(PCA) if name[0] != "_"):
-        if getattr(method, "__module__", "").startswith("fastpca"):
-            yield pytest.param(method, id=f"PCA.{name}")
+        for member in dir(thing) if isinstance(thing, type) else ():
+            method = getattr(thing, member, None)
+            if member[0] != "_" and getattr(method, "__module__", "").startswith("fastpca"):
+                yield pytest.param(method, id=f"{name}.{member}")
 
 
 def assert_examples_run(text, name):
@@ -170,7 +192,7 @@ def test_docstring_examples(thing):
 
 
 @pytest.mark.usefixtures("backend")
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/kernel-pca.md"])
 def test_examples_in_the_docs(page):
     blocks = re.findall(r"```pycon\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert_examples_run("\n".join(blocks), page)

@@ -1,9 +1,9 @@
-"""Time and peak memory of PCA. The implementation is a parameter, so one run compares them."""
+"""Time and peak memory. The implementation is a parameter, so one run compares them."""
 
 import tracemalloc
 from functools import lru_cache, partial
 
-from .workloads import FITS, IMPLEMENTATIONS, TRANSFORMS
+from .workloads import FITS, IMPLEMENTATIONS, LARGE_FITS, TRANSFORMS
 
 
 # asv counts setup when it chooses how many calls to time, so only the first setup may be slow.
@@ -33,7 +33,7 @@ class _Call:
 
 
 class Fit(_Call):
-    """PCA.fit."""
+    """Fits, beside the peers."""
 
     params = (list(FITS), IMPLEMENTATIONS)
 
@@ -41,8 +41,18 @@ class Fit(_Call):
         self.call = _prepare(FITS[name], implementation)
 
 
+class LargeFit(_Call):
+    """Fits that only the native backend is timed on."""
+
+    params = (list(LARGE_FITS), ["native"])
+    repeat, rounds, warmup_time = 1, 1, 0
+
+    def setup(self, name, implementation):
+        self.call = _prepare(LARGE_FITS[name], implementation)
+
+
 class Transform(_Call):
-    """PCA.transform."""
+    """Transforms, beside the peers."""
 
     params = (list(TRANSFORMS), IMPLEMENTATIONS)
 

@@ -20,6 +20,9 @@ class Workload(NamedTuple):
     n_components: int | float | None
     dtype: str = "float64"
     order: str = "C"
+    estimator: str = "PCA"
+    options: tuple[tuple[str, object], ...] = ()
+    working_memory: int = 1024
 
     def data(self) -> np.ndarray:
         """Up to 300 factors whose variances fall like 1/j, with noise and column means."""
@@ -34,13 +37,18 @@ class Workload(NamedTuple):
         return X
 
     def model(self, implementation: str):
-        if implementation == "scikit-learn":
-            return sklearn.decomposition.PCA(self.n_components, random_state=0)
-        try:
-            fastpca.set_config(backend=implementation)
-        except ValueError as error:
-            raise NotImplementedError from error  # asv skips what this build lacks.
-        return fastpca.PCA(self.n_components)
+        library = sklearn.decomposition if implementation == "scikit-learn" else fastpca
+        if library is fastpca:
+            try:
+                fastpca.set_config(backend=implementation, working_memory=self.working_memory)
+            except ValueError as error:
+                raise NotImplementedError from error  # asv skips what this build lacks.
+        return getattr(library, self.estimator)(self.n_components, **dict(self.options))
+
+
+def rbf(rows: int, columns: int, n_components: int, **options) -> Workload:
+    options = (("kernel", "rbf"), ("gamma", 0.1), *options.items())
+    return Workload(rows, columns, n_components, estimator="KernelPCA", options=options)
 
 
 FITS = {
@@ -56,6 +64,14 @@ FITS = {
     "tiny": Workload(150, 4, 2),
     "points": Workload(5_000_000, 3, 2, "float32"),
     "frame": Workload(500_000, 75, 10, order="F"),
+    "kernel-4k": rbf(4000, 64, 20),
+    "kernel-10k": rbf(10_000, 64, 5),
+}
+
+# Fits that scikit-learn has no memory for.
+LARGE_FITS = {
+    "kernel-50k": rbf(50_000, 64, 10)._replace(working_memory=512),
+    "nystroem": rbf(1_000_000, 20, 10, eigen_solver="nystroem", random_state=0),
 }
 
 # Each with the number of rows to transform.
@@ -63,4 +79,5 @@ TRANSFORMS = {
     "batch": (Workload(200_000, 256, 20), 200_000),
     "frame": (FITS["frame"], 500_000),
     "row": (Workload(10_000, 768, 64, "float32"), 1),
+    "kernel-batch": (FITS["kernel-10k"], 10_000),
 }

@@ -102,6 +102,9 @@ class Backend(Protocol):
         With `add`, the sums of terms start from what `out` holds.
         """
 
+    def sparse_pairwise(self, term: str, left: Any, right: Any, /) -> Array:
+        """The float64 sums of a `Formula` term, for SciPy arrays in canonical CSR form."""
+
     def add_mirrored(
         self, tile: Array, top: int, left: int, vectors: Array, sums: Array, /
     ) -> None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -40,6 +41,7 @@ __all__ = [
     "pairwise",
     "project",
     "project_few",
+    "sparse_pairwise",
     "standardize",
     "svd_solver",
     "totals",
@@ -66,6 +68,22 @@ def extend_triangle(triangle: Array | None, block: Block) -> Array:
         triangle = np.zeros((block.values.shape[1],) * 2, order="F")
     lapack.extend_triangle(triangle, blocks.standardize(block, column_major=True))
     return triangle
+
+
+def _lines(matrix: Any) -> tuple[Array, Array, Array]:
+    indices, starts = (np.asarray(part, np.intp) for part in (matrix.indices, matrix.indptr))
+    return np.asarray(matrix.data, np.float64), indices, starts
+
+
+def sparse_pairwise(term: str, left: Any, right: Any) -> Array:
+    if 4 * left.nnz < right.nnz:
+        return sparse_pairwise(term, right, left).T  # The second is the one that gets transposed.
+    out = np.zeros((left.shape[0], right.shape[0]))
+    if term == "product":
+        blocks.add_sparse_products(_lines(left), _lines(right.tocsc()), out)
+    else:
+        blocks.sparse_distances(term, _lines(left), _lines(right), _lines(right.tocsc()), out)
+    return out
 
 
 def orient(vectors: Array, tie: float) -> None:

@@ -190,6 +190,20 @@ def pairwise(formula: Formula, left: Block, right: Block, out: Array, add: bool 
 
 
 @_arithmetic
+def sparse_pairwise(term: str, left: Any, right: Any) -> Array:
+    left, right = left.astype(np.float64), right.astype(np.float64)
+    if term == "product":
+        return (left @ right.T).toarray()
+    sums, left, right = np.zeros((left.shape[0], right.shape[0])), left.tocsc(), right.tocsc()
+    for column in np.union1d(left.nonzero()[1], right.nonzero()[1]).tolist():
+        x, y = (side[:, column : column + 1].toarray() for side in (left, right))
+        held = x[:, 0] != 0
+        sums[held] += _sum_of_terms(term.replace("expanded", "squared"), x[held], y)
+        sums[np.ix_(~held, y[:, 0] != 0)] += _sum_of_terms(term, np.zeros((1, 1)), y[y != 0, None])
+    return sums
+
+
+@_arithmetic
 def add_mirrored(tile: Array, top: int, left: int, vectors: Array, sums: Array) -> None:
     tile = _namespace(tile).astype(tile, vectors.dtype, copy=False)
     rows, columns = slice(top, top + tile.shape[0]), slice(left, left + tile.shape[1])

@@ -48,9 +48,12 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         if table.shape[1] != width:
             raise ValueError(
                 f"X has {table.shape[1]} features, but {type(self).__name__} is expecting {width} "
-                "features as input. Pass the columns that it was fitted on."
+                f"features as input. {self._cure_for_width(table)}"
             )
         return table
+
+    def _cure_for_width(self, table: Table) -> str:
+        return "Pass the columns that it was fitted on."
 
     def _read_scores(self, X: ArrayLike) -> Table:
         scores = as_table(X, least_columns=0)

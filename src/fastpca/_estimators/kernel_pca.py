@@ -232,8 +232,8 @@ class KernelPCA(Estimator):
                 }
         # First, because a filter can turn them into errors.
         for caution in cautions:
-            category = PositiveSpectrumWarning if "indefinite" in caution else UserWarning
-            warnings.warn(caution, category, stacklevel=3)
+            category = PositiveSpectrumWarning if caution.about_spectrum else UserWarning
+            warnings.warn(caution.message, category, stacklevel=3)
         for name in ("X_transformed_fit_", "dual_coef_", "_learned_map", "feature_names_in_"):
             self.__dict__.pop(name, None)
         self.__dict__.update(
@@ -309,6 +309,12 @@ class KernelPCA(Estimator):
     @property
     def _n_features_out(self) -> int:
         return len(self.eigenvalues_)
+
+    def _cure_for_width(self, table: Table) -> str:
+        if self._embedding["kernel"]["name"] != "precomputed":
+            return super()._cure_for_width(table)
+        require_finite(table, _backends.current())  # scikit-learn's checks want that error first.
+        return "Pass the kernel of the new rows with the training rows."
 
     def transform(self, X: ArrayLike) -> Array:
         """Project rows on the components, a tile of their kernel at a time.

@@ -1,4 +1,6 @@
-"""What a fit can succeed with, and the user should still know. Each returns a message or None."""
+"""What a fit can succeed with, and the user should still know."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,27 +17,35 @@ LEAST_NEIGHBORS = 0.01
 GREATEST_MEAN = 0.999
 
 
-def indefinite(spectrum: KernelSpectrum) -> str | None:
+class Caution(NamedTuple):
+    """The text of a warning, and its kind."""
+
+    message: str
+    about_spectrum: bool = False
+
+
+def indefinite(spectrum: KernelSpectrum) -> Caution | None:
     if not spectrum.most_negative:
         return None
-    return (
+    return Caution(
         "The kernel is indefinite (not positive semi-definite): the components asked for reach "
         f"negative eigenvalues, down to {spectrum.most_negative:.3g}. Only its positive part is "
         f"kept. Ask for {np.count_nonzero(spectrum.values)} components or fewer, or use a kernel "
-        "such as 'rbf'."
+        "such as 'rbf'.",
+        about_spectrum=True,
     )
 
 
-def asymmetry(table: SymmetrizedTable) -> str | None:
+def asymmetry(table: SymmetrizedTable) -> Caution | None:
     if not (share := table.asymmetry()):
         return None
-    return (
+    return Caution(
         f"The precomputed kernel is not symmetric: it differs from its transpose by {share:.2g} "
         "of its largest entry. (K + K.T) / 2 was used. Check how it was computed."
     )
 
 
-def bandwidth(embedding: Embedding, points: Table, backend: Backend) -> str | None:
+def bandwidth(embedding: Embedding, points: Table, backend: Backend) -> Caution | None:
     kernel = embedding.kernel
     if not kernel.is_exponential:
         return None
@@ -48,7 +58,7 @@ def bandwidth(embedding: Embedding, points: Table, backend: Backend) -> str | No
         return None
     if (usable := median_gamma(kernel.name, points, backend)) is None:
         return None  # The rows are all alike, whatever gamma is.
-    return (
+    return Caution(
         f"With gamma={kernel.gamma:.3g} the {kernel.name} kernel matrix is nearly {symptom}. "
         f"Try gamma={usable:.3g}, which gamma='median' would choose."
     )

@@ -10,7 +10,7 @@ from fastpca._sources.inputs import as_table
 from fastpca._sources.kernels import Kernel
 from fastpca._sources.passes import Centered
 from fastpca._sources.points import require_usable
-from fastpca._sources.tables import Table
+from fastpca._sources.tables import EVERYTHING, Table
 from fastpca._types import FLOAT32, FLOAT64, Array, DType
 
 
@@ -69,15 +69,29 @@ class Embedding(NamedTuple):
 
     def scores(self, table: Table, fitted: Fitted, backend: Backend) -> Array:
         require_usable(table, self.kernel.name, backend)
-        dtype, axes = fitted.result_dtype(table), self.axes_of(fitted)
+        dtype = fitted.result_dtype(table)
         if self.remainder is not None:
             means, remainder = (term.astype(dtype) for term in (self.means, self.remainder))
             matrix = Centered(self.kernel.features(table), backend, dtype, means, remainder)
-            return matrix.project(np.ascontiguousarray(axes, dtype))
-        scores = self.kernel.between(table, self._basis(fitted), backend).project(self.means, axes)
+            return matrix.project(np.ascontiguousarray(self.axes_of(fitted), dtype))
+        features = self.kernel.between(table, self._basis(fitted), backend)
+        if self.axes is None and table.shape[0] < len(fitted.eigenvalues) / 4:
+            scores = self._few_scores(features, fitted, backend)
+        else:
+            scores = features.project(self.means, self.axes_of(fitted))
         if not np.isfinite(scores).all():
             raise self.kernel.not_finite()
         return scores.astype(dtype, copy=False)
+
+    @np.errstate(all="ignore")
+    def _few_scores(self, table: Table, fitted: Fitted, backend: Backend) -> Array:
+        """Centering and scaling a few rows costs less than making the axes."""
+        features = table.read(EVERYTHING, EVERYTHING, FLOAT64) - self.means
+        features -= features.mean(axis=1, keepdims=True)
+        vectors = np.ascontiguousarray(fitted.eigenvectors.T, table.dtype)
+        scores = backend.matmul(features.astype(vectors.dtype), vectors.T)
+        roots = np.sqrt(fitted.eigenvalues, dtype=FLOAT64)
+        return scores / np.where(roots > 0, roots, np.inf)
 
     def preimages(self, scores: Table, fitted: Fitted, backend: Backend) -> Array:
         """For the linear and RBF kernels, on dense training points."""

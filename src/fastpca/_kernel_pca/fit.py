@@ -6,6 +6,7 @@ import numpy as np
 
 from fastpca._backends.interface import Backend
 from fastpca._kernel_pca import cautions, explicit
+from fastpca._kernel_pca.cautions import Caution
 from fastpca._kernel_pca.embedding import Embedding, Fitted
 from fastpca._parameters import KernelRequest
 from fastpca._results import SolverReport
@@ -35,7 +36,7 @@ class KernelFit(NamedTuple):
     embedding: Embedding
     shares: Array  # Of the variance in feature space.
     report: SolverReport
-    cautions: list[str]  # To warn of.
+    cautions: list[Caution]
 
 
 def fit(
@@ -58,19 +59,20 @@ def fit(
     if median and kernel.name in FORMULAS:
         kernel = kernel._replace(gamma=median_gamma(kernel.name, points, backend) or kernel.gamma)
 
-    notes: list[str | None] = []
+    notes: list[Caution | None] = []
     with np.errstate(all="ignore"):
         if is_explicit:
             spectrum, embedding, shares = explicit.solve(kernel, points, count, request, backend)
         else:
             try:
-                spectrum, embedding = _solve(
-                    kernel, points, count, n_landmarks, request, backend, notes
+                spectrum, embedding, note = _solve(
+                    kernel, points, count, n_landmarks, request, backend
                 )
             except NotFiniteError:
                 raise kernel.not_finite() from None
             spectrum, shares = _trimmed(spectrum, table, request, kernel)
-            notes += [
+            notes = [
+                note,
                 cautions.indefinite(spectrum),
                 cautions.bandwidth(embedding, points, backend),
             ]
@@ -85,11 +87,7 @@ def _sizes(table: Table, is_explicit: bool, request: KernelRequest) -> tuple[int
     n, asked = table.shape[0], request.n_components and int(request.n_components)
     n_landmarks = int(request.n_landmarks or nystroem.default_landmarks(asked))
     if is_explicit:
-        count = (
-            min(asked or table.shape[1], n)
-            if request.keeps_zeros
-            else min(asked or n, *table.shape)
-        )
+        count = min(asked or n, n if request.keeps_zeros else min(table.shape))
         needed = 24.0 * n * count
     elif request.eigen_solver == "nystroem" and n_landmarks < n:
         count = asked or n_landmarks
@@ -104,7 +102,7 @@ def _sizes(table: Table, is_explicit: bool, request: KernelRequest) -> tuple[int
         kernel_plan.plan(n, count, request.eigen_solver, 0, table.dtype, limits())
         return count, None
     if needed > limits().machine:
-        raise kernel_plan.too_large(n, count, needed, limits())
+        raise kernel_plan.too_large_a_kernel(n, count, needed, limits())
     return count, n_landmarks
 
 
@@ -115,8 +113,7 @@ def _solve(
     n_landmarks: int | None,
     request: KernelRequest,
     backend: Backend,
-    notes: list[str | None],
-) -> tuple[KernelSpectrum, Embedding]:
+) -> tuple[KernelSpectrum, Embedding, Caution | None]:
     kernel = kernel.suited_to(points, backend, single=n_landmarks is None)
     if n_landmarks is not None:
         rng = generator(request.random_state)
@@ -125,7 +122,8 @@ def _solve(
         )
         basis: Any = found.basis
         landmarks = stored_form(basis, copy=False) if isinstance(basis, Table) else basis
-        return spectrum, Embedding(kernel, found.means, found.axes, None, landmarks, found.origin)
+        embedding = Embedding(kernel, found.means, found.axes, None, landmarks, found.origin)
+        return spectrum, embedding, None
 
     table = kernel.among(points, backend)
     steps = kernel_plan.plan(
@@ -133,9 +131,8 @@ def _solve(
     )
     matrix = KernelMatrix(table)
     spectrum = exact.solve(matrix, count, points.dtype, steps, request)
-    if isinstance(table, SymmetrizedTable):
-        notes.append(cautions.asymmetry(table))
-    return spectrum, Embedding(kernel, matrix.means)
+    note = cautions.asymmetry(table) if isinstance(table, SymmetrizedTable) else None
+    return spectrum, Embedding(kernel, matrix.means), note
 
 
 def _trimmed(

@@ -4,16 +4,13 @@ import math
 from typing import NamedTuple
 
 from fastpca._solvers.lanczos import basis_rows, block_width, expected_steps
-from fastpca._solvers.plan import (
-    ITERATION_COST,
-    LARGEST_DIRECT,
-    READ_COST,
-    TRIDIAGONAL_COST,
-    Limits,
-)
+from fastpca._solvers.plan import LARGEST_DIRECT, READ_COST, TRIDIAGONAL_COST, Limits, too_large
 from fastpca._types import DType
 
 OVERSAMPLES = 10
+ITERATION_COST = 4e7
+# Of one entry. A small matrix is reduced on one thread, at the speed of its cache.
+SERIAL_COST = 2000
 
 
 class KernelStep(NamedTuple):
@@ -38,7 +35,7 @@ def plan(
     steps = [dense]
     if solver == "dense":
         steps = [dense._replace(reason="eigen_solver='dense'")]
-    elif 2 * basis_rows(count) <= n:
+    elif basis_rows(count) + 2 * (count + block_width(count)) <= n:
         held = held_bytes(n, dtype, needs["krylov"], limits)
         recomputed = max(0, 1 - held / (n * n / 2 * dtype.itemsize))
         budget = dense_cost(n, count) / _pass_cost(n, count, entry_flops * recomputed)
@@ -58,18 +55,16 @@ def plan(
 
     if possible := tuple(filter(can_run, steps)):
         return possible
-    raise too_large(n, count, min(needs[step.route] for step in steps), limits)
+    raise too_large_a_kernel(n, count, min(needs[step.route] for step in steps), limits)
 
 
-def too_large(n: int, count: int, n_bytes: float, limits: Limits) -> MemoryError:
-    obstacle = f"the machine has {limits.machine / 2**30:,.1f} GiB"
-    if n_bytes <= limits.machine:
-        obstacle = f"a decomposition past size {LARGEST_DIRECT}, where LAPACK stops"
-    return MemoryError(
-        f"Finding {count} components of a {n} x {n} kernel matrix needs about "
-        f"{n_bytes / 2**30:,.1f} GiB, and {obstacle}. Set n_components to a small number with "
-        "eigen_solver='auto', or approximate with eigen_solver='nystroem' and a few thousand "
-        "n_landmarks at most."
+def too_large_a_kernel(n: int, count: int, n_bytes: float, limits: Limits) -> MemoryError:
+    return too_large(
+        f"Finding {count} components of a {n} x {n} kernel matrix",
+        n_bytes,
+        limits,
+        "Set n_components to a small number with eigen_solver='auto', or approximate with "
+        "eigen_solver='nystroem' and a few thousand n_landmarks at most.",
     )
 
 
@@ -78,7 +73,7 @@ def dense_bytes(n: int, count: int) -> float:
 
 
 def dense_cost(n: int, count: int) -> float:
-    return n * n * (TRIDIAGONAL_COST * n + 4 * count)
+    return n * n * (TRIDIAGONAL_COST * n + SERIAL_COST + 4 * count)
 
 
 def held_bytes(n: int, dtype: DType, other_bytes: float, limits: Limits) -> float:

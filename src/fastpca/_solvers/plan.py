@@ -57,14 +57,19 @@ def plan(
 
     if possible := tuple(filter(can_run, steps)):
         return possible
-    least = min(needs[step.route] for step in steps)
-    obstacle = f"the machine has {limits.machine / 2**30:,.1f} GiB"
-    if least <= limits.machine:
-        obstacle = f"a decomposition past size {LARGEST_DIRECT}, where LAPACK stops"
-    raise MemoryError(
-        f"This fit of a {n} x {d} matrix needs about {least / 2**30:,.1f} GiB, and {obstacle}. "
-        "Ask for a small whole number of components, with svd_solver='auto'."
+    raise too_large(
+        f"This fit of a {n} x {d} matrix",
+        min(needs[step.route] for step in steps),
+        limits,
+        "Ask for a small whole number of components, with svd_solver='auto'.",
     )
+
+
+def too_large(work: str, n_bytes: float, limits: Limits, cure: str) -> MemoryError:
+    obstacle = f"the machine has {limits.machine / 2**30:,.1f} GiB"
+    if n_bytes <= limits.machine:
+        obstacle = f"a decomposition past size {LARGEST_DIRECT}, where LAPACK stops"
+    return MemoryError(f"{work} needs about {n_bytes / 2**30:,.1f} GiB, and {obstacle}. {cure}")
 
 
 def _bytes_needed(n: int, d: int, target: int | float, oversamples: int) -> dict[str, float]:

@@ -12,6 +12,8 @@ from fastpca._sources.tiles import KernelTable, aligned_empty, length, runs, sha
 from fastpca._types import EPSILON, FLOAT64, Array
 
 MIRRORED_FLOPS = 5  # For one entry and one vector.
+# With fewer multiply-adds each, threads would spend a pass waiting for the GIL between tiles.
+LEAST_SHARE = 4_000_000
 
 
 class _Tile(NamedTuple):
@@ -72,8 +74,11 @@ class KernelMatrix:
         columns[:, :count] = vectors.T
         if first_pass:
             self.diagonal = np.empty(self.size)
+        n_threads = self.n_threads
+        if self._held_are_filled and len(self._held) == len(self.tiles):
+            n_threads = min(n_threads, max(self.size**2 * count // LEAST_SHARE, 1))
         # More parts than threads even out a slow core. Each has its own sums, in a fixed order.
-        n_parts = self.n_threads * (2 if self.n_threads > 1 and self.size > 200 * count else 1)
+        n_parts = n_threads * (2 if n_threads > 1 and self.size > 200 * count else 1)
         sums = [_aligned_zeros(shape) for _ in range(n_parts)]
         row_sums = np.zeros((n_parts, self.size * first_pass))
 
@@ -92,7 +97,7 @@ class KernelMatrix:
                     self.backend.add_mirrored_sums(entries, top, left, row_sums[part])
                 yield
 
-        _threads.run(map(job, range(n_parts)), self.n_threads)
+        _threads.run(map(job, range(n_parts)), n_threads)
         self.passes, self._held_are_filled = self.passes + 1, True
         for other in sums[1:]:
             sums[0] += other

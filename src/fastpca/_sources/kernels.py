@@ -55,7 +55,7 @@ class Kernel(NamedTuple):
         # Polynomials of points far from the origin vary only in their last digits.
         in_range = self.name == "precomputed" or (self.is_exponential and 1e-20 < self.gamma < 1e20)
         kernel = self._replace(single=single and in_range and points.dtype == FLOAT32)
-        if self.name in ("linear", "cosine", "rbf"):
+        if self.name in ("linear", "cosine") or (self.name == "rbf" and not points.is_sparse):
             center = center_of(self.features(points), backend)
             if self.name != "rbf" or (
                 self.gamma * squared_radius(points, center, backend)

@@ -9,13 +9,13 @@ import numpy as np
 from fastpca._backends.interface import Backend
 from fastpca._errors import InvalidInputError
 from fastpca._sources.tables import EVERYTHING, Table
-from fastpca._sources.tiles import KernelTable, length, runs
+from fastpca._sources.tiles import TILE_MULTIPLE, KernelTable, length, runs
 from fastpca._types import EPSILON, FLOAT64, Array, Block, DType, Formula
 
 # Points that have to be converted, or made dense, go through the kernels so many columns at a time.
 CONVERTED_COLUMNS = 256
 # A column is worth making dense for a tile if this share of its pairs are both nonzero.
-DENSE_SHARE = 1 / 100
+DENSE_SHARE = 1 / 16
 
 
 class FormulaTable(KernelTable):
@@ -62,38 +62,35 @@ class FormulaTable(KernelTable):
         self, rows: slice, columns: slice, out: Array
     ) -> Iterator[tuple[Block, Block]]:
         """The columns that are better made dense. The terms of the others are put in `out`."""
-        term, width = self.formula.term, self.left.shape[1]
+        term, dense = self.formula.term, np.empty(0, int)
         left = self.left.sparse_rows(rows, self.dtype)
         right = self.right.sparse_rows(columns, self.dtype)
-        pairs = np.bincount(left.indices, minlength=width)
-        pairs *= np.bincount(right.indices, minlength=width)
-        is_dense = pairs > (DENSE_SHARE * out.size if term in ("product", "expanded") else 0)
-        if self.center is not None:
-            is_dense |= self.center != 0
-
-        with np.errstate(all="ignore"):
-            shared = np.flatnonzero((pairs > 0) & ~is_dense)
-            out[...] = (left[:, shared] @ right[:, shared].T).toarray()
-            if term != "product":
-                # Against a zero, every distance's term is the entry's size or its square.
-                power = 2 if term in ("expanded", "squared") else 1
-                out *= -2
-                out += _row_sums(left, ~is_dense, power)[:, None]
-                out += _row_sums(right, ~is_dense, power)
-        dense = np.flatnonzero(is_dense)
-        left, right = left[:, dense].tocsc(), right[:, dense].tocsc()
+        if term == "product" and self.center is not None:
+            dense = np.flatnonzero(self.center)
+        if min(out.shape) >= TILE_MULTIPLE:
+            pairs = np.bincount(left.indices, minlength=left.shape[1])
+            pairs *= np.bincount(right.indices, minlength=left.shape[1])
+            dense = np.union1d(dense, np.flatnonzero(pairs > DENSE_SHARE * out.size))
+        (left, left_dense), (right, right_dense) = _split(left, dense), _split(right, dense)
+        with np.errstate(over="ignore"):
+            out[...] = self.backend.sparse_pairwise(term, left, right)
         for run in _feature_runs(len(dense)):
-            yield self._blocks(left[:, run].toarray(), right[:, run].toarray(), dense[run])
+            yield self._blocks(left_dense(run), right_dense(run), dense[run])
 
 
 def _feature_runs(width: int) -> list[slice]:
     return runs(0, width, CONVERTED_COLUMNS) or [slice(0, 0)]
 
 
-def _row_sums(block: Any, counts: Array, power: int) -> Array:
-    """Of a power of the entries' sizes, over the columns that count."""
-    sizes = abs(np.where(counts[block.indices], block.data, 0)) ** power
-    return type(block)((sizes, block.indices, block.indptr), block.shape) @ np.ones(len(counts))
+def _split(block: Any, columns: Array) -> tuple[Any, Callable[[slice], Array]]:
+    """The block without some columns, and a reader of runs of those. It spends the block."""
+    if not len(columns):
+        return block, lambda _: np.empty((block.shape[0], 0), block.dtype)
+    taken, is_left = block[:, columns], np.ones(block.shape[1], block.dtype)
+    is_left[columns] = 0
+    block.data *= is_left[block.indices]
+    block.eliminate_zeros()
+    return block, lambda run: taken[:, run].toarray()
 
 
 class CallableTable(KernelTable):

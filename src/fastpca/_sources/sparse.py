@@ -25,9 +25,9 @@ class SparseTable(Table):
         return self.matrix[rows, columns].astype(dtype).toarray()
 
     def sparse_rows(self, rows: slice, dtype: DType) -> Any:
-        block = self.matrix[rows].astype(dtype).tocsr()
+        block = self.matrix[rows].tocsr()
         block.sum_duplicates()
-        return block
+        return block.astype(dtype, copy=False)
 
 
 def _check_structure(matrix: Any) -> None:
