@@ -108,10 +108,7 @@ def _principal_axes(
 def _choose(
     kernel: Kernel, points: Table, n_landmarks: int, rng: np.random.Generator, backend: Backend
 ) -> Table | Array:
-    """Random points, moved to the centers of k-means where an average of points makes sense.
-
-    Centers halve the error of the leading eigenvalues (Zhang, Tsang and Kwok, 2008).
-    """
+    """Random points, moved to the centers of k-means where an average of points makes sense."""
     n = points.shape[0]
     chosen = rng.choice(n, min(n, SAMPLE_PER_LANDMARK * n_landmarks), replace=False)
     basis = kernel.basis(points, np.sort(chosen[:n_landmarks]))
