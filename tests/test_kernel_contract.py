@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from kernel_oracle import KERNELS, assert_kernel_contract, centered, expected_scores, kernel_matrix
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import pdist

@@ -27,6 +27,21 @@ class Block(NamedTuple):
     roots: Array | None = None
 
 
+class SparseBlock(NamedTuple):
+    """Rows of a CSR matrix, or with `by_columns` of a CSC one, as they are stored.
+
+    Line i is the entries from ``begins[i]`` to ``ends[i]``. Indices count from `first_index`.
+    """
+
+    values: Array
+    indices: Array
+    begins: Array
+    ends: Array
+    shape: tuple[int, int]
+    by_columns: bool = False
+    first_index: int = 0
+
+
 class Formula(NamedTuple):
     """For two points, ``shape(factor * (a sum of one term for each column) + constant) - offset``.
 

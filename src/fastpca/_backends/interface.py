@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from fastpca._types import Array, Block, Formula
+from fastpca._types import Array, Block, DType, Formula, SparseBlock
 
-# `add_mirrored` takes vectors in multiples of this.
-MIRRORED_PADDING = 8
+# Vectors that are stored as columns come in multiples of this.
+VECTOR_PADDING = 8
 
 
 class Summary(NamedTuple):
@@ -102,6 +102,28 @@ class Backend(Protocol):
         With `add`, the sums of terms start from what `out` holds.
         """
 
+    def add_sparse_product(
+        self, block: SparseBlock, dense: Array, out: Array, transpose: bool, /
+    ) -> None:
+        """``out += block @ dense``, or ``block.T @ dense``, for padded vectors as columns."""
+
+    def sparse_dense(
+        self, block: SparseBlock, places: Array | None, width: int, dtype: DType, /
+    ) -> Array:
+        """The block's lines as dense rows: index i goes to ``places[i]``, unless that is -1."""
+
+    def sparse_moments(self, block: SparseBlock, weights: Array | None, /) -> Array:
+        """The columns' weighted sums, squares and absolute sums. No entry may be stored twice."""
+
+    def add_sparse_scatter(self, rows: Any, out: Array, /) -> None:
+        """Add the lower triangle of ``rows.T @ rows``, for float64 in canonical CSR form."""
+
+    def sparse_order(self, indices: Array, starts: Array, length: int, /) -> tuple[bool, bool]:
+        """Whether every line's indices rise, and whether any line has one twice."""
+
+    def sparse_cut(self, indices: Array, begins: Array, ends: Array, index: int, /) -> Array:
+        """Where each sorted line reaches this index."""
+
     def sparse_pairwise(self, term: str, left: Any, right: Any, /) -> Array:
         """The float64 sums of a `Formula` term, for SciPy arrays in canonical CSR form."""
 
@@ -126,6 +148,9 @@ class Backend(Protocol):
 
     def cholesky_solve(self, lower: Array, vectors: Array, /) -> Array | None:
         """``vectors @ inv(M)``, or None unless M is definite. It spends M, a column-major one."""
+
+    def cholesky(self, lower: Array, /) -> tuple[Array, float] | None:
+        """The R with R'R = M and M's 1-norm condition number, or None unless M is definite."""
 
     def svd_solver(self, matrix: Array, /) -> Eigensolver:
         """For ``matrix.T @ matrix``, by the SVD of a square or wide matrix, which it spends."""

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from fastpca import _blas_threads, _threads
-from fastpca._backends.native_eigen import cholesky_solve, eigensolver, svd_solver
+from fastpca._backends.native_eigen import cholesky, cholesky_solve, eigensolver, svd_solver
 from fastpca._native import blocks, lapack
 from fastpca._native.blocks import (
     add_mirrored,
     add_mirrored_sums,
+    add_sparse_product,
     back_project,
     double_center,
     extent,
@@ -19,6 +20,10 @@ from fastpca._native.blocks import (
     pairwise,
     project,
     project_few,
+    sparse_cut,
+    sparse_dense,
+    sparse_moments,
+    sparse_order,
     standardize,
 )
 from fastpca._types import Array, Block
@@ -27,7 +32,10 @@ __all__ = [
     "COPIES_BLOCKS",
     "add_mirrored",
     "add_mirrored_sums",
+    "add_sparse_product",
+    "add_sparse_scatter",
     "back_project",
+    "cholesky",
     "cholesky_solve",
     "describe",
     "double_center",
@@ -41,6 +49,10 @@ __all__ = [
     "pairwise",
     "project",
     "project_few",
+    "sparse_cut",
+    "sparse_dense",
+    "sparse_moments",
+    "sparse_order",
     "sparse_pairwise",
     "standardize",
     "svd_solver",
@@ -75,12 +87,16 @@ def _lines(matrix: Any) -> tuple[Array, Array, Array]:
     return np.asarray(matrix.data, np.float64), indices, starts
 
 
+def add_sparse_scatter(rows: Any, out: Array) -> None:
+    blocks.add_sparse_pairs(_lines(rows.tocsc()), _lines(rows), out, lower=True)
+
+
 def sparse_pairwise(term: str, left: Any, right: Any) -> Array:
     if 4 * left.nnz < right.nnz:
         return sparse_pairwise(term, right, left).T  # The second is the one that gets transposed.
     out = np.zeros((left.shape[0], right.shape[0]))
     if term == "product":
-        blocks.add_sparse_products(_lines(left), _lines(right.tocsc()), out)
+        blocks.add_sparse_pairs(_lines(left), _lines(right.tocsc()), out)
     else:
         blocks.sparse_distances(term, _lines(left), _lines(right), _lines(right.tocsc()), out)
     return out

@@ -29,6 +29,10 @@ def eigensolver(lower: Array, spend: bool = False) -> Eigensolver:
     return _Tridiagonal(lower, spend)
 
 
+def cholesky(lower: Array) -> tuple[Array, float] | None:
+    return _call(len(lower) ** 3 / 3, lapack.cholesky, lower)
+
+
 def cholesky_solve(lower: Array, vectors: Array) -> Array | None:
     solutions = np.array(vectors, np.float64, order="C")
     flops = len(lower) ** 2 * (len(lower) / 3 + 2 * len(vectors))

@@ -9,6 +9,14 @@ import numpy as np
 
 from fastpca import _blas_threads, _config
 from fastpca._backends.interface import Eigenpairs, Summary
+from fastpca._backends.sparse_reference import (
+    add_sparse_product as add_sparse_product,
+    add_sparse_scatter as add_sparse_scatter,
+    sparse_cut as sparse_cut,
+    sparse_dense as sparse_dense,
+    sparse_moments as sparse_moments,
+    sparse_order as sparse_order,
+)
 from fastpca._types import Array, Block, Formula
 
 P = ParamSpec("P")
@@ -234,6 +242,17 @@ def matmul(left: Array, right: Array) -> Array:
 def _symmetric(lower: Array) -> Array:
     xp = _namespace(lower)
     return xp.tril(lower) + xp.tril(lower, k=-1).T
+
+
+@_arithmetic
+def cholesky(lower: Array) -> tuple[Array, float] | None:
+    xp, symmetric = _namespace(lower), _symmetric(lower)
+    _require_finite(symmetric)
+    try:
+        factor, inverse = xp.linalg.cholesky(symmetric, upper=True), xp.linalg.inv(symmetric)
+    except np.linalg.LinAlgError:
+        return None
+    return factor, math.prod(float(xp.linalg.matrix_norm(m, ord=1)) for m in (symmetric, inverse))
 
 
 @_arithmetic

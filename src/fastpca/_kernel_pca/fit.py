@@ -10,8 +10,7 @@ from fastpca._kernel_pca.cautions import Caution
 from fastpca._kernel_pca.embedding import Embedding, Fitted
 from fastpca._parameters import KernelRequest
 from fastpca._results import SolverReport
-from fastpca._solvers import kernel as exact
-from fastpca._solvers import kernel_plan, nystroem
+from fastpca._solvers import kernel as exact, kernel_plan, nystroem
 from fastpca._solvers.finish import SIGN_TIE
 from fastpca._solvers.kernel import KernelSpectrum
 from fastpca._solvers.randomized import generator

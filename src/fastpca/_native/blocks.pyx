@@ -8,6 +8,7 @@ from kernels cimport FASTPCA_PADDING, Kernels, RunningTotals, fastpca_kernels
 include "views.pxi"
 include "pairwise.pxi"
 include "sparse_pairs.pxi"
+include "sparse.pxi"
 
 cdef const Kernels *single = fastpca_kernels(b"baseline", 4)
 cdef const Kernels *double_ = fastpca_kernels(b"baseline", 8)

@@ -1,7 +1,8 @@
 cdef extern from "kernels.h" nogil:
     enum:
         FASTPCA_PADDING
-        FASTPCA_MIRRORED_PADDING
+        FASTPCA_VECTOR_PADDING
+        FASTPCA_MOMENTS
 
     ctypedef struct Affine:
         const void *shift
@@ -26,6 +27,14 @@ cdef extern from "kernels.h" nogil:
         const double *vectors
         double *sums
 
+    ctypedef struct Lines:
+        const void *values
+        const void *indices
+        const ptrdiff_t *begins
+        const ptrdiff_t *ends
+        ptrdiff_t count, first_index
+        int value_type, value_bytes, index_bytes
+
     ctypedef struct Kernels:
         size_t (*scatter_scratch)(ptrdiff_t, int) noexcept nogil
         size_t (*product_scratch)(const View *, const View *) noexcept nogil
@@ -49,6 +58,10 @@ cdef extern from "kernels.h" nogil:
         void (*add_mirrored_sums)(
             const void *, ptrdiff_t, ptrdiff_t, double *, double *
         ) noexcept nogil
+        void (*sparse_gather)(const Lines *, const void *, void *, ptrdiff_t) noexcept nogil
+        void (*sparse_spread)(const Lines *, const void *, void *, ptrdiff_t) noexcept nogil
+        void (*sparse_dense)(const Lines *, const ptrdiff_t *, void *, ptrdiff_t) noexcept nogil
+        void (*sparse_moments)(const Lines *, int, const double *, double *) noexcept nogil
         void (*orient)(void *, ptrdiff_t, double) noexcept nogil
         void (*leading_eigenvalues)(
             const void *, const void *, ptrdiff_t, void *, ptrdiff_t

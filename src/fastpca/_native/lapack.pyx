@@ -113,6 +113,23 @@ cdef cnp.ndarray checked_lower(cnp.ndarray matrix):
     return matrix
 
 
+def cholesky(cnp.ndarray lower not None):
+    """R with R'R = A, and an estimate of A's condition number. None if A is not definite."""
+    factor = copy_lower(lower)
+    cdef blas_int size = factor.shape[0], info
+    work, iwork = new_doubles(3 * size), new_integers(size)
+    cdef double *a = doubles(factor)
+    cdef double *space = doubles(work)
+    cdef blas_int *indices = integers(iwork)
+    cdef double norm, reciprocal = 0
+    with nogil:
+        norm = lapack.dlansy(b"1", b"L", &size, a, &size, space)
+        lapack.dpotrf(b"L", &size, a, &size, &info)
+        if info == 0:
+            lapack.dpocon(b"L", &size, a, &size, &norm, &reciprocal, space, indices, &info)
+    return (factor.T, 1 / reciprocal) if reciprocal > 0 else None
+
+
 def cholesky_solve(cnp.ndarray lower not None, cnp.ndarray vectors not None):
     """Replace columns b by the solutions of A x = b, and spend A. False if it is not definite."""
     cdef double *a = doubles(checked_lower(lower))

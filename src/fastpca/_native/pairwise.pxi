@@ -1,6 +1,6 @@
 # Kernel matrices: their tiles, products with them, and their centering.
 
-from kernels cimport FASTPCA_MIRRORED_PADDING, Formula, Side
+from kernels cimport FASTPCA_VECTOR_PADDING, Formula, Side
 
 # In the order of the enumerations in kernels.h.
 cdef tuple TERMS = ("product", "expanded", "squared", "absolute", "chi2")
@@ -44,7 +44,7 @@ def add_mirrored(
 ):
     """Add the products of column vectors with a tile at (top, left), and with its transpose."""
     cdef ptrdiff_t size = vectors.shape[0], count = vectors.shape[1]
-    if sums.shape[0] != size or sums.shape[1] != count or count % FASTPCA_MIRRORED_PADDING:
+    if sums.shape[0] != size or sums.shape[1] != count or count % FASTPCA_VECTOR_PADDING:
         raise ValueError("The vectors and the sums must have one padded shape.")
     cdef const Kernels *kernels = kernels_for(tile_type(tile, top, left, size))
     cdef Side down = Side(&vectors[top, 0], &sums[top, 0])

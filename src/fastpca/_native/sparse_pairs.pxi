@@ -9,14 +9,14 @@ cdef enum:
     RUN_LENGTH = 256
 
 
-ctypedef struct Lines:
+ctypedef struct Sorted:
     const double *data
     const cnp.npy_intp *indices
     const cnp.npy_intp *starts
     ptrdiff_t count
 
 
-cdef Lines lines_of(tuple parts, ptrdiff_t length) except *:
+cdef Sorted sorted_lines(tuple parts, ptrdiff_t length) except *:
     """The rows of CSR or the columns of CSC, each with rising indices below `length`."""
     cdef const double[::1] data = parts[0]
     cdef const cnp.npy_intp[::1] indices = parts[1], starts = parts[2]
@@ -35,7 +35,7 @@ cdef Lines lines_of(tuple parts, ptrdiff_t length) except *:
             valid &= last < length
     if not valid:
         raise ValueError("Expected sparse lines with sorted indices and no duplicates.")
-    return Lines(&data[0], &indices[0], &starts[0], count)
+    return Sorted(&data[0], &indices[0], &starts[0], count)
 
 
 cdef inline double term_of(int term, double x, double y) noexcept nogil:
@@ -57,7 +57,8 @@ cdef inline double overlap_of(int term, double x, double y) noexcept nogil:
 
 
 cdef inline void add_overlaps(
-    int term, Lines a, ptrdiff_t first, ptrdiff_t last, Lines inverted, ptrdiff_t stop, double *sums
+    int term, Sorted a, ptrdiff_t first, ptrdiff_t last, Sorted inverted, ptrdiff_t stop,
+    double *sums,
 ) noexcept nogil:
     """For a run of a's entries, and the other rows before `stop`."""
     cdef ptrdiff_t p, q, j, end
@@ -72,7 +73,7 @@ cdef inline void add_overlaps(
             q += 1
 
 
-cdef double distance(int term, Lines a, ptrdiff_t i, Lines b, ptrdiff_t j) noexcept nogil:
+cdef double distance(int term, Sorted a, ptrdiff_t i, Sorted b, ptrdiff_t j) noexcept nogil:
     cdef ptrdiff_t p = a.starts[i], a_end = a.starts[i + 1]
     cdef ptrdiff_t q = b.starts[j], b_end = b.starts[j + 1]
     cdef double total = 0
@@ -85,7 +86,7 @@ cdef double distance(int term, Lines a, ptrdiff_t i, Lines b, ptrdiff_t j) noexc
     return total
 
 
-cdef inline double from_zero(int term, Lines a, ptrdiff_t i) noexcept nogil:
+cdef inline double from_zero(int term, Sorted a, ptrdiff_t i) noexcept nogil:
     cdef double total = 0
     cdef ptrdiff_t p
     for p in range(a.starts[i], a.starts[i + 1]):
@@ -93,20 +94,16 @@ cdef inline double from_zero(int term, Lines a, ptrdiff_t i) noexcept nogil:
     return total
 
 
-def add_sparse_products(tuple rows, tuple columns, double[:, :] out not None, ptrdiff_t top=-1):
-    """out += A @ B', from A's rows and B's columns.
-
-    With `top`, `out` is the rows of a symmetric matrix from there on, and only their lower
-    triangle is added.
-    """
+def add_sparse_pairs(tuple rows, tuple columns, double[:, ::1] out not None, bint lower=False):
+    """out += A @ B', from A's rows and B's columns: all of it, or its lower triangle."""
     cdef ptrdiff_t width = out.shape[1], i, j, stop, first, last
-    cdef Lines inverted = lines_of(columns, width), a = lines_of(rows, inverted.count)
-    if a.count != out.shape[0] or width > 1 and out.strides[1] != sizeof(double):
+    cdef Sorted inverted = sorted_lines(columns, width), a = sorted_lines(rows, inverted.count)
+    if a.count != out.shape[0]:
         raise ValueError("The rows and the output do not match.")
     cdef double[::1] run = new_vector(width + 1)
     with nogil:
         for i in range(a.count):
-            stop = width if top < 0 else min(top + i + 1, width)
+            stop = min(i + 1, width) if lower else width
             first = a.starts[i]
             while a.starts[i + 1] - first > RUN_LENGTH // 16:
                 last = min(first + RUN_LENGTH, a.starts[i + 1])
@@ -122,8 +119,8 @@ def sparse_distances(str name, tuple rows, tuple other_rows, tuple columns, doub
     """The sums of a term for each row of A with each of B, which comes by rows and by columns."""
     cdef int term = TERMS.index(name)
     cdef ptrdiff_t width = out.shape[1], i, j
-    cdef Lines inverted = lines_of(columns, width)
-    cdef Lines a = lines_of(rows, inverted.count), b = lines_of(other_rows, inverted.count)
+    cdef Sorted inverted = sorted_lines(columns, width)
+    cdef Sorted a = sorted_lines(rows, inverted.count), b = sorted_lines(other_rows, inverted.count)
     if (a.count, b.count) != (out.shape[0], width) or term == PRODUCT:
         raise ValueError("The rows, the term and the output do not match.")
     cdef double[::1] sizes = new_vector(width + 1)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastpca import _threads
-from fastpca._backends.interface import MIRRORED_PADDING
+from fastpca._backends.interface import VECTOR_PADDING
 from fastpca._sources.passes import NotFiniteError
 from fastpca._sources.tiles import KernelTable, aligned_empty, length, runs, shaped
 from fastpca._types import EPSILON, FLOAT64, Array
@@ -38,7 +38,7 @@ class KernelMatrix:
         self.table, self.backend = table, table.backend
         self.resolution = max(table.resolution, EPSILON[table.dtype])
         self.size, self.passes = table.shape[0], 0
-        self.n_threads = table.n_threads(self.size**2 / 2, MIRRORED_FLOPS * MIRRORED_PADDING)
+        self.n_threads = table.n_threads(self.size**2 / 2, MIRRORED_FLOPS * VECTOR_PADDING)
         # Tiles on the diagonal are computed whole, so they are kept to a small share.
         height, width = table.tile_shape(self.n_threads, max(self.size / 20, 96))
         self.tiles = [
@@ -69,7 +69,7 @@ class KernelMatrix:
     def uncentered_product(self, vectors: Array) -> Array:
         """``vectors @ table``. The first pass finds the means too."""
         first_pass, count = self.passes == 0, len(vectors)
-        shape = (self.size, -(-count // MIRRORED_PADDING) * MIRRORED_PADDING)
+        shape = (self.size, -(-count // VECTOR_PADDING) * VECTOR_PADDING)
         columns = _aligned_zeros(shape)
         columns[:, :count] = vectors.T
         if first_pass:

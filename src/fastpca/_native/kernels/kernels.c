@@ -5,6 +5,7 @@
 #include "orient.h"
 #include "pairwise.h"
 #include "scatter.h"
+#include "sparse.h"
 
 const Kernels TABLE = {
     .scatter_scratch = scatter_scratch,
@@ -19,6 +20,10 @@ const Kernels TABLE = {
     .pairwise = pairwise,
     .add_mirrored = add_mirrored,
     .add_mirrored_sums = add_mirrored_sums,
+    .sparse_gather = sparse_gather,
+    .sparse_spread = sparse_spread,
+    .sparse_dense = sparse_dense,
+    .sparse_moments = sparse_moments,
     .orient = orient,
     .leading_eigenvalues = leading_eigenvalues,
 };

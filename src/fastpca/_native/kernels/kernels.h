@@ -7,7 +7,10 @@
 
 /* Lanes of the widest vector. Buffers padded to a multiple of it suit every table. */
 #define FASTPCA_PADDING 16
-#define FASTPCA_MIRRORED_PADDING 8
+/* Vectors that are stored as columns come in multiples of this. */
+#define FASTPCA_VECTOR_PADDING 8
+/* Of a sparse column: its sum, its squares, what rounding took from each, and its absolute sum. */
+#define FASTPCA_MOMENTS 5
 
 /* Entries along an axis are read as (x - shift - remainder) * scale. NULL skips a term. */
 typedef struct {
@@ -40,6 +43,19 @@ typedef struct {
     const double *vectors;
     double *sums;
 } Side;
+
+enum {
+    VALUE_FLOAT32, VALUE_FLOAT64, VALUE_INT8, VALUE_INT16, VALUE_INT32, VALUE_INT64,
+    VALUE_UINT8, VALUE_UINT16, VALUE_UINT32, VALUE_UINT64, VALUE_EXTENDED
+};
+
+/* Sparse rows or columns. Indices are below 2^31, and count from first_index. */
+typedef struct {
+    const void *values, *indices;
+    const ptrdiff_t *begins, *ends;
+    ptrdiff_t count, first_index;
+    int value_type, value_bytes, index_bytes;
+} Lines;
 
 typedef struct {
     /* Bytes of scratch for scatter (or, without products, moments), for multiply, for
@@ -74,13 +90,25 @@ typedef struct {
                      ptrdiff_t stride, int add, void *scratch);
 
     /* down.sums += tile across.vectors, and across.sums += tile' down.vectors. All are row-major,
-     * and `count`, the number of vectors, is a multiple of FASTPCA_MIRRORED_PADDING. */
+     * and `count`, the number of vectors, is a multiple of FASTPCA_VECTOR_PADDING. */
     void (*add_mirrored)(const void *tile, ptrdiff_t height, ptrdiff_t width, Side down,
                          Side across, ptrdiff_t count);
 
     /* The same for one vector of ones. */
     void (*add_mirrored_sums)(const void *tile, ptrdiff_t height, ptrdiff_t width, double *down,
                               double *across);
+
+    /* by_line += a by_index, and by_index += a' by_line. Both are row-major, with a width that is
+     * a multiple of FASTPCA_VECTOR_PADDING. */
+    void (*sparse_gather)(const Lines *a, const void *by_index, void *by_line, ptrdiff_t width);
+    void (*sparse_spread)(const Lines *a, const void *by_line, void *by_index, ptrdiff_t width);
+
+    /* out[line * stride + places[index]] += each entry, unless its place is negative. With places
+     * NULL, the place is the index. */
+    void (*sparse_dense)(const Lines *a, const ptrdiff_t *places, void *out, ptrdiff_t stride);
+
+    /* Add each entry to its column's FASTPCA_MOMENTS. The rows' weights may be NULL. */
+    void (*sparse_moments)(const Lines *a, int by_columns, const double *weights, double *out);
 
     /* Flip the sign if need be, so the first entry within `tie` of the largest is positive. */
     void (*orient)(void *entries, ptrdiff_t length, double tie);

@@ -1,0 +1,190 @@
+/* Products of sparse lines with a few dense vectors, stored so that one index meets one short row. */
+#ifndef FASTPCA_SPARSE_H
+#define FASTPCA_SPARSE_H
+
+#include "view.h"
+
+#define RUN_LENGTH 256
+#define MOST_VECTORS 8
+
+/* Part of a line, as the loops want it: in place if it is stored so, and otherwise converted. */
+typedef struct {
+    const real *values;
+    const int32_t *indices;
+    ptrdiff_t length;
+    real converted_values[RUN_LENGTH];
+    int32_t converted_indices[RUN_LENGTH];
+} Run;
+
+#define CONVERT(to, type, from)                                                                    \
+    for (ptrdiff_t p = 0; p < length; p++)                                                         \
+    (to)[p] = ((const type *)(from))[first + p]
+
+static void convert_values(const Lines *a, ptrdiff_t first, ptrdiff_t length, real *to)
+{
+    switch (a->value_type) {
+    case VALUE_FLOAT32: CONVERT(to, float, a->values); break;
+    case VALUE_FLOAT64: CONVERT(to, double, a->values); break;
+    case VALUE_INT8: CONVERT(to, int8_t, a->values); break;
+    case VALUE_INT16: CONVERT(to, int16_t, a->values); break;
+    case VALUE_INT32: CONVERT(to, int32_t, a->values); break;
+    case VALUE_INT64: CONVERT(to, int64_t, a->values); break;
+    case VALUE_UINT8: CONVERT(to, uint8_t, a->values); break;
+    case VALUE_UINT16: CONVERT(to, uint16_t, a->values); break;
+    case VALUE_UINT32: CONVERT(to, uint32_t, a->values); break;
+    case VALUE_UINT64: CONVERT(to, uint64_t, a->values); break;
+    case VALUE_EXTENDED: CONVERT(to, long double, a->values); break;
+    }
+}
+
+INLINE void read_run(const Lines *a, ptrdiff_t first, ptrdiff_t end, Run *run)
+{
+    const ptrdiff_t length = run->length = smaller(end - first, RUN_LENGTH);
+    run->values = run->converted_values, run->indices = run->converted_indices;
+    if (a->value_type == (ENTRY_BYTES == 4 ? VALUE_FLOAT32 : VALUE_FLOAT64))
+        run->values = (const real *)a->values + first;
+    else
+        convert_values(a, first, length, run->converted_values);
+    if (a->index_bytes == 4)
+        run->indices = (const int32_t *)a->indices + first;
+    else
+        CONVERT(run->converted_indices, int64_t, a->indices);
+}
+
+/* A band of a CSC matrix has short lines far apart, which the hardware does not foresee. */
+INLINE void fetch_line(const Lines *a, ptrdiff_t line)
+{
+    if (line >= a->count || a->begins[line] == a->ends[line - 1])
+        return;
+    const ptrdiff_t first = a->begins[line], last = smaller(a->ends[line], first + 64);
+    for (ptrdiff_t p = first; p < last; p += 8) {
+        __builtin_prefetch((const char *)a->values + p * a->value_bytes);
+        __builtin_prefetch((const char *)a->indices + p * a->index_bytes);
+    }
+}
+
+/* One line's row of a dense matrix, and the rows that its indices pick from another. */
+typedef struct {
+    real *own, *picked;
+    ptrdiff_t width, lanes, first_index;
+} Rows;
+
+INLINE void gather_run(int vectors, const Run *run, Rows rows)
+{
+    /* Enough independent sums to hide the latency of an addition. */
+    const int ways = vectors <= 2 ? 4 : vectors == 4 ? 2 : 1;
+    vector sums[4][MOST_VECTORS] = {0};
+    ptrdiff_t p = 0;
+#define GATHER(way)                                                                                \
+    UNROLL for (int v = 0; v < vectors; v++) sums[way][v] +=                                       \
+        run->values[p + way] *                                                                     \
+        load_first(rows.picked + (run->indices[p + way] - rows.first_index) * rows.width +         \
+                       v * LANES,                                                                  \
+                   rows.lanes)
+    for (; p + ways <= run->length; p += ways)
+        UNROLL for (int way = 0; way < ways; way++) GATHER(way);
+    for (; p < run->length; p++)
+        GATHER(0);
+    UNROLL for (int v = 0; v < vectors; v++) {
+        UNROLL for (int way = 1; way < ways; way++) sums[0][v] += sums[way][v];
+        real *to = rows.own + v * LANES;
+        store_first(to, load_first(to, rows.lanes) + sums[0][v], rows.lanes);
+    }
+}
+
+INLINE void spread_run(int vectors, const Run *run, Rows rows)
+{
+    vector own[MOST_VECTORS];
+    UNROLL for (int v = 0; v < vectors; v++) own[v] = load_first(rows.own + v * LANES, rows.lanes);
+    const real *values = run->values;
+    const int32_t *indices = run->indices;
+    _Pragma("GCC unroll 2") for (ptrdiff_t p = 0, length = run->length; p < length; p++) {
+        real *to = rows.picked + (indices[p] - rows.first_index) * rows.width;
+        const vector x = broadcast(values[p]);
+        UNROLL for (int v = 0; v < vectors; v++)
+            store_first(to + v * LANES, load_first(to + v * LANES, rows.lanes) + x * own[v],
+                        rows.lanes);
+    }
+}
+
+INLINE void product_as(int spreads, const Lines *a, real *by_line, real *by_index, ptrdiff_t width)
+{
+    Run run;
+    for (ptrdiff_t line = 0; line < a->count; line++) {
+        fetch_line(a, line + 4);
+        for (ptrdiff_t p = a->begins[line]; p < a->ends[line]; p += RUN_LENGTH) {
+            read_run(a, p, a->ends[line], &run);
+            Rows rows = {by_line + line * width, by_index, width, LANES, a->first_index};
+            ptrdiff_t left = width;
+            UNROLL for (int vectors = MOST_VECTORS; vectors > 0; vectors /= 2)
+                for (; left >= vectors * LANES; left -= vectors * LANES) {
+                    spreads ? spread_run(vectors, &run, rows) : gather_run(vectors, &run, rows);
+                    rows.own += vectors * LANES, rows.picked += vectors * LANES;
+                }
+            if (LANES > FASTPCA_VECTOR_PADDING && left) {
+                rows.lanes = FASTPCA_VECTOR_PADDING;
+                spreads ? spread_run(1, &run, rows) : gather_run(1, &run, rows);
+            }
+        }
+    }
+}
+
+static void sparse_gather(const Lines *a, const void *by_index, void *by_line, ptrdiff_t width)
+{
+    const Lines copy = *a; /* No store can change a copy. */
+    product_as(0, &copy, by_line, (real *)by_index, width);
+}
+
+static void sparse_spread(const Lines *a, const void *by_line, void *by_index, ptrdiff_t width)
+{
+    const Lines copy = *a;
+    product_as(1, &copy, (real *)by_line, by_index, width);
+}
+
+static void sparse_dense(const Lines *a, const ptrdiff_t *places, void *out, ptrdiff_t stride)
+{
+    Run run;
+    for (ptrdiff_t line = 0; line < a->count; line++) {
+        real *to = (real *)out + line * stride;
+        fetch_line(a, line + 4);
+        for (ptrdiff_t first = a->begins[line]; first < a->ends[line]; first += RUN_LENGTH) {
+            read_run(a, first, a->ends[line], &run);
+            for (ptrdiff_t p = 0; p < run.length; p++) {
+                const ptrdiff_t index = run.indices[p] - a->first_index;
+                if (!places)
+                    to[index] += run.values[p];
+                else if (places[index] >= 0)
+                    to[places[index]] += run.values[p];
+            }
+        }
+    }
+}
+
+/* Kahan's sums, since the repeated values of counts would all round the same way. */
+INLINE void add_moments(double *moments, double x, double weight)
+{
+    typedef double pair __attribute__((vector_size(16), aligned(8), may_alias));
+    pair *sums = (pair *)moments, *lost = sums + 1;
+    const pair term = (pair){weight * x, weight * x * x} + *lost, total = *sums + term;
+    *lost = term - (total - *sums);
+    *sums = total;
+    moments[4] += __builtin_fabs(weight * x);
+}
+
+static void sparse_moments(const Lines *a, int by_columns, const double *weights, double *out)
+{
+    Run run;
+    for (ptrdiff_t line = 0; line < a->count; line++) {
+        fetch_line(a, line + 4);
+        for (ptrdiff_t first = a->begins[line]; first < a->ends[line]; first += RUN_LENGTH) {
+            read_run(a, first, a->ends[line], &run);
+            for (ptrdiff_t p = 0; p < run.length; p++) {
+                const ptrdiff_t index = run.indices[p] - a->first_index;
+                add_moments(out + FASTPCA_MOMENTS * (by_columns ? line : index), run.values[p],
+                            weights ? weights[by_columns ? index : line] : 1);
+            }
+        }
+    }
+}
+
+#endif
