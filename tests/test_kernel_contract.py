@@ -306,7 +306,7 @@ def test_a_callable_sees_each_pair_once(form, rng):
 
 def test_a_gaussian_process_kernel(rng):
     X, kernel = rng.standard_normal((250, 2)), Matern() + WhiteKernel(0.1)
-    assert_kernel_contract(KernelPCA(3, kernel=kernel).fit(X), K=kernel(X))
+    assert_kernel_contract(KernelPCA(3, kernel=kernel).fit(X), K=kernel(X, X))
 
 
 @pytest.mark.parametrize("degree", [0, 1, 2.5, 70])

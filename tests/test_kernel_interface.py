@@ -26,7 +26,7 @@ IRIS = load_iris().data
     [
         KernelPCA(),
         KernelPCA(2, kernel="rbf", gamma="median"),
-        KernelPCA(2, kernel="poly", fit_inverse_transform=True),
+        KernelPCA(2, kernel="poly", degree=1, fit_inverse_transform=True),
         KernelPCA(2, kernel="chi2", eigen_solver="nystroem", n_landmarks=8, random_state=0),
         KernelPCA(2, kernel="precomputed"),
     ]
@@ -201,3 +201,9 @@ def test_bad_new_rows_and_scores(kernel):
         model.inverse_transform(spoiled(IRIS[:, :3], np.inf))
     with pytest.raises(ValueError, match="4 columns, but the model has 3"):
         model.inverse_transform(IRIS)
+
+
+def test_copies_of_rows_do_not_hide_a_narrow_kernel(rng):
+    X = rng.random((60, 4))
+    with pytest.warns(UserWarning, match="nearly the identity"):
+        KernelPCA(2, kernel="rbf", gamma=1e9).fit(np.r_[X, X])

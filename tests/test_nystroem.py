@@ -77,3 +77,22 @@ def test_the_seed_chooses_the_landmarks(rng):
 def test_too_few_landmarks(rng):
     with pytest.raises(ValueError, match="n_components=9 exceeds n_landmarks=5"):
         nystroem(9, 5).fit(rng.random((20, 2)))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "change", "gamma", "tolerance"),
+    [
+        ("sigmoid", lambda X: X, 1, 0.02),
+        ("sigmoid", lambda X: X, None, 0.02),
+        ("poly", lambda X: X + 1000, None, 0.02),
+        ("poly", lambda X: X * [100, 1, 1, 1, 1], None, 1e-3),
+    ],
+)
+def test_indefinite_and_graded_kernels(kernel, change, gamma, tolerance, rng):
+    X = change(rng.standard_normal((1200, 5)))
+    exact = np.linalg.eigvalsh(centered(kernel_matrix(kernel, X, gamma=gamma)))[:-11:-1]
+    model = KernelPCA(10, kernel=kernel, gamma=gamma, eigen_solver="nystroem", random_state=0)
+    scores = model.set_params(n_landmarks=600).fit_transform(X)
+    assert_allclose(model.eigenvalues_, exact, rtol=tolerance)
+    assert_allclose(model.eigenvectors_.T @ model.eigenvectors_, np.eye(10), atol=1e-9)
+    assert_allclose(model.transform(X), scores, atol=1e-7 * abs(scores).max())

@@ -147,3 +147,9 @@ def test_grid_search_tunes_gamma_without_labels(rng):
     assert model.score(X) == pytest.approx(-((round_trip(model, X) - X) ** 2).mean())
     search = GridSearchCV(model, {"gamma": [30, 0.05, 3]}, cv=2).fit(rng.permutation(X))
     assert search.best_params_ == {"gamma": 0.05}
+
+
+def test_a_ridge_map_that_rounding_would_ruin_is_refused(rng):
+    X = rng.random((60, 3)) * 1000
+    with pytest.raises(np.linalg.LinAlgError, match="Standardize the data"):
+        KernelPCA(2, kernel="poly", fit_inverse_transform=True).fit(X)

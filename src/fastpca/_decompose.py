@@ -78,10 +78,10 @@ def decompose(
 def fit(
     table: Table,
     request: Request,
-    center: bool,
-    standardize: bool,
-    sample_weight: ArrayLike | None,
-    feature_weight: ArrayLike | None,
+    center: bool = True,
+    standardize: bool = False,
+    sample_weight: ArrayLike | None = None,
+    feature_weight: ArrayLike | None = None,
 ) -> dict[str, Any]:
     """The fields of a `Decomposition`."""
     request.check()

@@ -73,7 +73,7 @@ class KernelPCA(Estimator):
         Threads; -1 is all. None follows `set_config`, but calls a callable kernel from one thread.
     n_landmarks : int or None, default=None
         For "nystroem". None is 1000, or four for each component if that is more. With as many
-        landmarks as rows, the fit is exact.
+        landmarks as rows, or a precomputed kernel, the fit is exact.
 
     Attributes
     ----------
@@ -386,9 +386,10 @@ class KernelPCA(Estimator):
         else:
             name, learned = self.kernel, self.fit_inverse_transform
         if not (learned or (isinstance(name, str) and name in ("linear", "rbf"))):
+            named = "a named kernel and " if name == "precomputed" else ""
             raise NotFittedError(
                 f"With a {name} kernel, the way back from scores has to be learned. Fit on the "
-                "rows with fit_inverse_transform=True."
+                f"rows, with {named}fit_inverse_transform=True."
             )
         return True
 

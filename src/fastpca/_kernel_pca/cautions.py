@@ -13,6 +13,8 @@ from fastpca._sources.tables import Table
 
 # Under this, the typical row's entries off the diagonal add up to nearly nothing.
 LEAST_NEIGHBORS = 0.01
+# Copies of a row that are over this share of the data are a cluster.
+MOST_COPIES = 0.05
 # Over this, the typical entry is nearly 1.
 GREATEST_MEAN = 0.999
 
@@ -49,15 +51,18 @@ def bandwidth(embedding: Embedding, points: Table, backend: Backend) -> Caution 
     kernel = embedding.kernel
     if not kernel.is_exponential:
         return None
-    typical = float(np.median(embedding.means)) + kernel.offset
+    means = embedding.means + kernel.offset
+    typical, sums = float(np.median(means)), means * points.shape[0]
+    # A row's exact copies add a whole number to its sum.
+    only_copies = typical < MOST_COPIES and np.median(abs(sums - sums.round())) < LEAST_NEIGHBORS
     if typical > GREATEST_MEAN:
         symptom = "all ones: it hardly tells the rows apart"
-    elif typical * points.shape[0] < 1 + LEAST_NEIGHBORS:
+    elif only_copies or typical * points.shape[0] < 1 + LEAST_NEIGHBORS:
         symptom = "the identity: no row is near another, and new rows will score about 0"
     else:
         return None
-    if (usable := median_gamma(kernel.name, points, backend)) is None:
-        return None  # The rows are all alike, whatever gamma is.
+    if (usable := median_gamma(kernel.name, points, backend)) in (None, kernel.gamma):
+        return None  # The rows are all alike, or nearly all, whatever gamma is.
     return Caution(
         f"With gamma={kernel.gamma:.3g} the {kernel.name} kernel matrix is nearly {symptom}. "
         f"Try gamma={usable:.3g}, which gamma='median' would choose."

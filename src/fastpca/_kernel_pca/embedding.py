@@ -39,7 +39,7 @@ class Embedding(NamedTuple):
     means: Array
     axes: Array | None = None  # None: the eigenvectors over the roots of the eigenvalues.
     remainder: Array | None = None
-    landmarks: Any = None  # Points, or their numbers for a precomputed kernel.
+    landmarks: Any = None
     origin: Array | None = None  # The landmarks' weights in the mean.
 
     def plain(self) -> dict[str, Any]:
@@ -61,11 +61,8 @@ class Embedding(NamedTuple):
         # Axes that sum to 0 center each row of the kernel.
         return axes - axes.mean(axis=1, keepdims=True)
 
-    def _basis(self, fitted: Fitted) -> Table | Array:
-        if self.landmarks is None:
-            return as_table(fitted.points, sparse=True)
-        given = self.kernel.name == "precomputed"
-        return self.landmarks if given else as_table(self.landmarks, sparse=True)
+    def _basis(self, fitted: Fitted) -> Table:
+        return as_table(fitted.points if self.landmarks is None else self.landmarks, sparse=True)
 
     def scores(self, table: Table, fitted: Fitted, backend: Backend) -> Array:
         require_usable(table, self.kernel.name, backend)
@@ -101,7 +98,6 @@ class Embedding(NamedTuple):
             loadings = np.ascontiguousarray(axes, dtype).T
             return Centered(scores, backend, dtype).project(loadings, offsets=self.means)
         basis = self._basis(fitted)
-        assert isinstance(basis, Table)
         if self.origin is None:
             origin, basis_scores = np.full(len(self.means), 1 / len(self.means)), fitted.scores()
         else:

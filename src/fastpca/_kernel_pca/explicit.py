@@ -22,7 +22,7 @@ def solve(
     solver = "randomized" if request.eigen_solver == "randomized" else "auto"
     options = (request.tol, request.iterated_power, 10, "auto", request.random_state)
     asked = Request(min(count, *points.shape), solver, *options)
-    pca = _decompose.fit(features, asked, True, False, None, None)
+    pca = _decompose.fit(features, asked)
 
     real = pca["score_deviations"] > 0
     axes, shares = pca["components"][real], pca["explained_variance_ratio"][real]

@@ -1,6 +1,6 @@
 """The fit: check the data, settle the kernel, choose the method, and finish its result."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -50,7 +50,7 @@ def fit(
             "the kernel of the training rows with one another, or name a kernel for these rows."
         )
     is_explicit = kernel.name in ("linear", "cosine") and not table.is_sparse
-    count, n_landmarks = _sizes(table, is_explicit, request)
+    count, n_landmarks = _sizes(table, is_explicit, is_given, request)
     require_usable(table, kernel.name, backend)
     # A given matrix is copied last, so that the copy and the solver's tiles are never both held.
     stored = None if is_given else stored_form(table, copy=copy)
@@ -81,14 +81,16 @@ def fit(
     return KernelFit(fitted, embedding, shares, spectrum.report, [note for note in notes if note])
 
 
-def _sizes(table: Table, is_explicit: bool, request: KernelRequest) -> tuple[int, int | None]:
+def _sizes(
+    table: Table, is_explicit: bool, is_given: bool, request: KernelRequest
+) -> tuple[int, int | None]:
     """The components to solve for, and any landmarks. Refuses what cannot fit in memory."""
     n, asked = table.shape[0], request.n_components and int(request.n_components)
     n_landmarks = int(request.n_landmarks or nystroem.default_landmarks(asked))
     if is_explicit:
         count = min(asked or n, n if request.keeps_zeros else min(table.shape))
         needed = 24.0 * n * count
-    elif request.eigen_solver == "nystroem" and n_landmarks < n:
+    elif request.eigen_solver == "nystroem" and n_landmarks < n and not is_given:
         count = asked or n_landmarks
         if count > n_landmarks:
             raise ValueError(
@@ -98,7 +100,7 @@ def _sizes(table: Table, is_explicit: bool, request: KernelRequest) -> tuple[int
         needed = nystroem.bytes_needed(n, n_landmarks, count)
     else:
         count = min(asked or n, n)
-        kernel_plan.plan(n, count, request.eigen_solver, 0, table.dtype, limits())
+        kernel_plan.plan(n, count, request.eigen_solver, 0, table.dtype, limits())  # It may refuse.
         return count, None
     if needed > limits().machine:
         raise kernel_plan.too_large_a_kernel(n, count, needed, limits())
@@ -119,8 +121,7 @@ def _solve(
         spectrum, found = nystroem.solve(
             kernel, points, count, n_landmarks, request.keeps_zeros, rng, backend
         )
-        basis: Any = found.basis
-        landmarks = stored_form(basis, copy=False) if isinstance(basis, Table) else basis
+        landmarks = stored_form(found.basis, copy=False)
         embedding = Embedding(kernel, found.means, found.axes, None, landmarks, found.origin)
         return spectrum, embedding, None
 

@@ -77,10 +77,13 @@ def orthonormalize(rows: Array, against: Array, backend: Backend, seed: int = 0)
     raise np.linalg.LinAlgError("Could not complete an orthonormal basis.")
 
 
-def orthonormalize_in_order(rows: Array, backend: Backend) -> Array:
-    """For nearly orthonormal rows: each loses its parts along those before it, as in QR."""
+def orthonormalize_in_order(rows: Array, backend: Backend, length: int | None = None) -> Array:
+    """For nearly orthogonal rows: each loses its parts along those before it, as in QR.
+
+    Entries past `length` do not count, and go through the same steps.
+    """
     for _ in range(40):
-        overlaps = backend.matmul(rows, rows.T)
+        overlaps = backend.matmul(rows[:, :length], rows[:, :length].T)
         inverse = _inverse(np.sqrt(overlaps.diagonal()))
         earlier = np.tril(overlaps * inverse * inverse[:, None], -1)
         rows = backend.matmul((np.eye(len(rows)) - earlier) * inverse, rows)

@@ -8,7 +8,6 @@ from fastpca._backends.interface import Backend
 from fastpca._solvers import contract
 from fastpca._solvers.basis import row_norms, symmetric
 from fastpca._solvers.kernel_plan import held_bytes
-from fastpca._solvers.nystroem import LEAST_RATIO
 from fastpca._solvers.plan import LARGEST_DIRECT, Limits
 from fastpca._sources.kernel_matrix import KernelMatrix
 from fastpca._sources.passes import Centered
@@ -17,6 +16,8 @@ from fastpca._types import FLOAT64, Array
 
 TOLERANCE = 1e-10
 MOST_STEPS = 1000
+# The scatter of the kernel's columns resolves landmark directions down to this share of the first.
+LEAST_RATIO = 1e-8
 
 
 def solve(table: KernelTable, alpha: float, targets: Array, limits: Limits) -> Array:
@@ -39,7 +40,7 @@ def solve(table: KernelTable, alpha: float, targets: Array, limits: Limits) -> A
     if coefficients is None and can_factor:
         coefficients = backend.cholesky_solve(shifted(), targets)
     if coefficients is None and can_factor and 32 * n * n <= limits.machine:
-        coefficients = _pseudo_inverse(shifted(), targets, backend)
+        coefficients = _pseudo_inverse(shifted(), targets, alpha, backend)
     if coefficients is None:
         raise np.linalg.LinAlgError(
             f"The ridge map on {n} rows is too ill-conditioned to solve in this machine's memory. "
@@ -65,14 +66,20 @@ def solve_on_landmarks(
     if not len(directions):
         return np.zeros_like(image)
     normal = matmul(matmul(directions, scatter), directions.T) + alpha * np.eye(len(directions))
-    return matmul(_pseudo_inverse(normal, matmul(image, directions.T), backend), directions)
+    return matmul(_pseudo_inverse(normal, matmul(image, directions.T), alpha, backend), directions)
 
 
-def _pseudo_inverse(lower: Array, targets: Array, backend: Backend) -> Array:
-    """For a singular or indefinite matrix."""
+def _pseudo_inverse(lower: Array, targets: Array, alpha: float, backend: Backend) -> Array:
+    """For an indefinite matrix, or one that is singular because alpha is 0."""
     solver = backend.eigensolver(lower)
     values, vectors = solver.values(len(lower)), solver.vectors(len(lower))
     resolved = abs(values) > 16 * contract.solver_error(len(lower)) * abs(values).max()
+    if alpha and not resolved.all():
+        raise np.linalg.LinAlgError(
+            f"The ridge map cannot be learned: alpha={alpha:g} is lost in the rounding of the "
+            f"scores' kernel, which reaches {abs(values).max():.1e}. Standardize the data, lower "
+            "gamma or raise alpha."
+        )
     along = backend.matmul(targets, vectors.T) / np.where(resolved, values, np.inf)
     return backend.matmul(along, vectors)
 

@@ -63,10 +63,10 @@ class Kernel(NamedTuple):
             ):
                 kernel = kernel._replace(center=center)
         sample = np.unique(np.linspace(0, points.shape[0] - 1, 2 * PILOT_ROWS).astype(int))
-        others = kernel.basis(points, sample[1::2] if len(sample) > 1 else sample)
-        pilot = np.sort(
-            kernel.between(some_rows(points, sample[::2]), others, backend).whole(), None
-        )
+        left, others = some_rows(points, sample[::2]), sample[1::2] if len(sample) > 1 else sample
+        if self.name == "precomputed":
+            left = Selected(left, others)
+        pilot = np.sort(kernel.between(left, some_rows(points, others), backend).whole(), None)
         middle = float(pilot[len(pilot) // 2])
         return kernel._replace(offset=middle if np.isfinite(middle) else 0.0)
 
@@ -76,16 +76,11 @@ class Kernel(NamedTuple):
     def features(self, points: Table) -> Table:
         return Normalized(points) if self.name == "cosine" else points
 
-    def basis(self, points: Table, rows: Array) -> Table | Array:
-        """Some training points, as `between` takes them: for a precomputed kernel, by number."""
-        return rows if self.name == "precomputed" else some_rows(points, rows)
-
-    def between(self, points: Table, basis: Table | Array, backend: Backend) -> KernelTable:
+    def between(self, points: Table, basis: Table, backend: Backend) -> KernelTable:
         """The kernel of any points with training points, less the offset."""
         dtype = self.precision(points)
-        if self.name == "precomputed" or not isinstance(basis, Table):
-            given = points if isinstance(basis, Table) else Selected(points, basis)
-            return GivenTable(given, self.offset, dtype, backend)
+        if self.name == "precomputed":
+            return GivenTable(points, self.offset, dtype, backend)
         if self.function is not None:
             function = partial(self.function, **self.parameters or {})
             return CallableTable(function, self.vectorized, points, basis, self.offset, backend)
@@ -98,12 +93,6 @@ class Kernel(NamedTuple):
         if self.name == "precomputed":
             return SymmetrizedTable(points, self.offset, self.precision(points), backend)
         return self.between(points, points, backend)
-
-    def within(self, points: Table, basis: Table | Array, backend: Backend) -> KernelTable:
-        """`among`, for a basis of these training points."""
-        if not isinstance(basis, Table):
-            basis = Selected(some_rows(points, basis), basis)
-        return self.among(basis, backend)
 
     def not_finite(self) -> ValueError:
         cure = "Scale the data down."
@@ -144,4 +133,7 @@ def median_gamma(name: str, points: Table, backend: Backend) -> float | None:
     term = FORMULAS[name][0] if FORMULAS[name][1] == "exp" else "squared"
     distances = FormulaTable(Formula(term), sample, sample, None, FLOAT64, backend).whole()
     distances = distances[~np.tri(len(distances), dtype=bool) & (distances > 0)]
-    return 1 / float(np.median(distances)) if len(distances) else None
+    if not len(distances):
+        return None
+    gamma = 1 / float(np.median(distances))
+    return gamma if 0 < gamma < np.inf else None

@@ -94,7 +94,7 @@ def _split(block: Any, columns: Array) -> tuple[Any, Callable[[slice], Array]]:
 
 
 class CallableTable(KernelTable):
-    """A function of two points, or with `vectorized` of one or two matrices of points."""
+    """A function of two points, or with `vectorized` of two matrices of points."""
 
     dtype, resolution, flops = FLOAT64, EPSILON[FLOAT64], 1e4
 
@@ -115,7 +115,7 @@ class CallableTable(KernelTable):
         on_diagonal = self.left is self.right and rows == columns
         left, right = self._points(self.left, rows), self._points(self.right, columns)
         if self.vectorized:
-            out[...] = self.function(left) if on_diagonal else self.function(left, right)
+            out[...] = self.function(left, right)
         else:
             for i, point in enumerate(left):
                 first = i if on_diagonal else 0
@@ -127,10 +127,10 @@ class CallableTable(KernelTable):
 
     def _points(self, table: Table, rows: slice) -> Any:
         """Copies, which the function may do anything with."""
-        if not table.is_sparse:
+        if self.vectorized or not table.is_sparse:
             return np.array(table.read(rows, EVERYTHING, table.dtype))
         block = table.sparse_rows(rows, table.dtype)
-        return block if self.vectorized else [block[i : i + 1] for i in range(length(rows))]
+        return [block[i : i + 1] for i in range(length(rows))]
 
 
 def _as_numbers(values: list[Any]) -> Array:

@@ -122,7 +122,7 @@ class Normalized(Table):
                 self.lengths[first : first + 4096] = peaks * np.sqrt(squares)
         else:
             for rows, block in row_blocks(table):
-                peaks = abs(block).max(axis=1)
+                peaks = abs(block).max(axis=1, initial=0)
                 block = block / np.where(peaks > 0, peaks, 1)[:, None]
                 self.lengths[rows] = peaks * np.sqrt(np.einsum("ij,ij->i", block, block))
         self.lengths[self.lengths == 0] = 1
