@@ -16,12 +16,14 @@ from fastpca._show_config import show_config
 if TYPE_CHECKING:
     from fastpca._estimators.kernel_pca import KernelPCA
     from fastpca._estimators.pca import PCA
+    from fastpca._estimators.truncated_svd import TruncatedSVD
 
 __all__ = [
     "PCA",
     "Decomposition",
     "KernelPCA",
     "SolverReport",
+    "TruncatedSVD",
     "__version__",
     "config_context",
     "decompose",
@@ -30,7 +32,11 @@ __all__ = [
     "show_config",
 ]
 
-_LAZY = {"PCA": "fastpca._estimators.pca", "KernelPCA": "fastpca._estimators.kernel_pca"}
+_LAZY = {
+    "PCA": "fastpca._estimators.pca",
+    "KernelPCA": "fastpca._estimators.kernel_pca",
+    "TruncatedSVD": "fastpca._estimators.truncated_svd",
+}
 
 _backends.current()  # A broken extension fails here, and not in the first fit.
 

@@ -89,7 +89,8 @@ def set_config(**options: Any) -> None:
         working_memory : float, default=1024
             MiB. It bounds blocks and per-thread sums, and routes that fit in it are preferred.
         progress : bool, default=True
-            False forbids progress bars. No fit draws one at present.
+            False silences the bar that work of over two seconds draws, on a terminal or in a
+            notebook, when tqdm is installed.
 
     Examples
     --------

@@ -1,20 +1,23 @@
 """The fit as a function: from the user's data and options to results in the user's units."""
 
 import math
+from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastpca import _backends
+from fastpca import _backends, _progress
 from fastpca._parameters import Request, check_flag
 from fastpca._results import Decomposition, SolverReport
 from fastpca._solvers import small
 from fastpca._solvers.finish import Finished
 from fastpca._solvers.solve import solve
-from fastpca._sources.dense import DenseSource, split_mean
 from fastpca._sources.inputs import as_table, as_weights
 from fastpca._sources.passes import plain_mean
+from fastpca._sources.source import TableSource, split_mean
+from fastpca._sources.sparse import SparseTable
 from fastpca._sources.tables import Selected, Table
 from fastpca._sources.weights import RowWeights
 from fastpca._types import Array
@@ -39,7 +42,7 @@ def decompose(
 
     Parameters
     ----------
-    X : array-like or DataFrame of shape (n_samples, n_features)
+    X : array-like, DataFrame, sparse matrix or on-disk array of shape (n_samples, n_features)
         The data. It is never modified.
     n_components : int, float, "mle" or None, default=None
         As for `PCA`.
@@ -97,10 +100,11 @@ def fit(
         solved = small.solve(table, count, backend)
         if solved is not None:
             finished, report, mean, remainder = solved
-            return _fields(finished, report, split_mean(mean, remainder, table.dtype), rows, n)
+            return _fields(finished, report, split_mean(mean, remainder, table.dtype), rows, n, d)
 
-    used = None if weights is None or weights.all() else np.flatnonzero(weights)
-    source = DenseSource(
+    counted = None if weights is None or weights.all() else weights > 0
+    used = _columns_to_use(table, counted, request, rows)
+    source = TableSource(
         table if used is None else Selected(table, used),
         backend,
         rows,
@@ -109,13 +113,58 @@ def fit(
         standardize=bool(standardize),
     )
     # Overflow and NaN are looked for where they matter, and a variance may rightly be infinite.
-    with np.errstate(all="ignore"):
-        finished, report = solve(source, request)
-        fields = _fields(finished, report, source.mean(table.dtype), rows, n, source.exponent)
-        fields.update(scale=source.deviations(), feature_weight=weights)
+    with np.errstate(all="ignore"), _progress.task():
+        n_columns = d if counted is None else int(counted.sum())
+        fields = fields_of(source, *solve(source, request), n, n_columns)
+        fields["feature_weight"] = weights
         if used is not None:
-            _restore_ignored_columns(fields, table, used, source)
+            _restore_columns(fields, used, d)
+        if counted is not None and center:
+            ignored = np.flatnonzero(~counted)
+            fields["mean"][ignored] = plain_mean(Selected(table, ignored), rows)
     return fields
+
+
+def truncated_svd(table: Table, request: Request) -> dict[str, Any]:
+    """The uncentered fit, with variances of scores about their mean, over the number of rows."""
+    (n, d), dtype = table.shape, table.dtype
+    rows = RowWeights.of(n, None)
+    used = _columns_to_use(table, None, request, rows)
+    chosen = table if used is None else Selected(table, used)
+    source = TableSource(chosen, _backends.current(), rows, None, center=False, standardize=False)
+    with np.errstate(all="ignore"), _progress.task():
+        (values, components, *_), report = solve(source, request)
+        squares, total = source.spread_along(components, values)
+        fields = {
+            "components": components,
+            "singular_values": np.ldexp(np.sqrt(values), source.exponent).astype(dtype),
+            "explained_variance": np.ldexp(squares / n, 2 * source.exponent).astype(dtype),
+            "explained_variance_ratio": (squares / (total or np.inf)).astype(dtype),
+            "solver_report": replace(report, passes=source.passes),
+        }
+    if used is not None:
+        _restore_columns(fields, used, d)
+    return fields
+
+
+def _columns_to_use(
+    table: Table, counted: Array | None, request: Request, rows: RowWeights
+) -> Array | None:
+    """Those that count, less the empty ones if they are most. None is all."""
+    (_, d), count = table.shape, request.n_components
+    if isinstance(table, SparseTable) and table.n_stored < 64 * d and isinstance(count, Integral):
+        occupied = table.occupied() if counted is None else table.occupied() & counted
+        if int(count) < min(rows.n_positive, n_occupied := occupied.sum()) and n_occupied < d / 2:
+            return np.flatnonzero(occupied)
+    return None if counted is None else np.flatnonzero(counted)
+
+
+def fields_of(
+    source: TableSource, finished: Finished, report: SolverReport, n_samples: int, n_columns: int
+) -> dict[str, Any]:
+    mean = source.mean(source.dtype)
+    fields = _fields(finished, report, mean, source.rows, n_samples, n_columns, source.exponent)
+    return fields | {"scale": source.deviations()}
 
 
 def _fields(
@@ -124,12 +173,13 @@ def _fields(
     mean: tuple[Array, Array],
     rows: RowWeights,
     n_samples: int,
+    n_columns: int,
     exponent: int = 0,
 ) -> dict[str, Any]:
     """From a source's units to the user's."""
     values, components, is_noise, left_over, total = finished
-    dtype, (count, d) = components.dtype, components.shape
-    noise_deviation = math.sqrt(left_over / max(min(rows.n_positive, d) - count, 1) / rows.freedom)
+    dtype, n_others = components.dtype, min(rows.n_positive, n_columns) - len(components)
+    noise_deviation = math.sqrt(left_over / max(n_others, 1) / rows.freedom)
     singular_values = np.sqrt(values)
     deviations = singular_values / math.sqrt(rows.freedom)
     if rows.unit != 1 or exponent:
@@ -153,14 +203,8 @@ def _fields(
     }
 
 
-def _restore_ignored_columns(
-    fields: dict[str, Any], table: Table, used: Array, source: DenseSource
-) -> None:
-    d = table.shape[1]
+def _restore_columns(fields: dict[str, Any], used: Array, d: int) -> None:
     for name, filler in (("components", 0), ("mean", 0), ("mean_remainder", 0), ("scale", 1)):
-        if (narrow := fields[name]) is not None:
+        if (narrow := fields.get(name)) is not None:
             fields[name] = np.full((*narrow.shape[:-1], d), filler, narrow.dtype)
             fields[name][..., used] = narrow
-    if source.center:
-        ignored = np.setdiff1d(np.arange(d), used)
-        fields["mean"][ignored] = plain_mean(Selected(table, ignored), source.rows)

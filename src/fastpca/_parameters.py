@@ -17,12 +17,12 @@ class Request(NamedTuple):
     """What the user asked of the solvers."""
 
     n_components: Any
-    svd_solver: str
-    tol: float
-    iterated_power: Any
-    n_oversamples: int
-    power_iteration_normalizer: str
-    random_state: Any
+    svd_solver: str = "auto"
+    tol: float = 0.0
+    iterated_power: Any = "auto"
+    n_oversamples: int = 10
+    power_iteration_normalizer: str = "auto"
+    random_state: Any = None
 
     def check(self) -> None:
         """Refuse what is wrong whatever the data."""
@@ -31,13 +31,10 @@ class Request(NamedTuple):
             count is None or _is_count(count, 0) or _is_fraction(count) or _is(count, ("mle",))
         ):
             refuse("n_components", count, "an integer, a fraction between 0 and 1, 'mle' or None")
-        if not _is(solver, SOLVERS):
-            refuse("svd_solver", solver, f"one of {SOLVERS}")
+        check_choice("svd_solver", solver, SOLVERS)
         check_not_negative("tol", tol)
-        if not _is_count(oversamples, 1):
-            refuse("n_oversamples", oversamples, "a positive integer")
-        if not _is(normalizer, NORMALIZERS):
-            refuse("power_iteration_normalizer", normalizer, f"one of {NORMALIZERS}")
+        check_count("n_oversamples", oversamples)
+        check_choice("power_iteration_normalizer", normalizer, NORMALIZERS)
         _check_randomized(power, seed)
 
     def target(self, n_rows: int, n_columns: int) -> int | float:
@@ -88,10 +85,8 @@ class KernelRequest(NamedTuple):
 
     def check(self) -> None:
         for name in ("n_components", "max_iter", "n_landmarks"):
-            if not ((value := getattr(self, name)) is None or _is_count(value, 1)):
-                refuse(name, value, "a positive integer or None")
-        if not _is(self.eigen_solver, EIGEN_SOLVERS):
-            refuse("eigen_solver", self.eigen_solver, f"one of {EIGEN_SOLVERS}")
+            check_count(name, getattr(self, name), optional=True)
+        check_choice("eigen_solver", self.eigen_solver, EIGEN_SOLVERS)
         check_not_negative("tol", self.tol)
         check_flag("remove_zero_eig", self.remove_zero_eig)
         _check_randomized(self.iterated_power, self.random_state)
@@ -111,6 +106,17 @@ def refuse(name: str, value: object, wanted: str) -> NoReturn:
 def check_flag(name: str, value: object) -> None:
     if not (value is False or value is True or isinstance(value, np.bool_)):
         refuse(name, value, "True or False")
+
+
+def check_count(name: str, value: object, *, least: int = 1, optional: bool = False) -> None:
+    if not (_is_count(value, least) or (optional and value is None)):
+        wanted = "a positive integer" if least else "an integer of at least 0"
+        refuse(name, value, wanted + " or None" * optional)
+
+
+def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if not _is(value, choices):
+        refuse(name, value, f"one of {choices}")
 
 
 def check_not_negative(name: str, value: Any) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from queue import SimpleQueue
 
-from fastpca import _blas_threads, _config
+from fastpca import _blas_threads, _config, _progress
 
 # A job works until it yields. Between its steps, an error or Ctrl-C can stop it.
 Job = Iterator[None]
@@ -20,8 +20,8 @@ LEAST_SHARE_SECONDS = 1.5e-4
 class _Crew:
     """The jobs of one call, taken in turn by the caller and by any helpers that arrive."""
 
-    def __init__(self, jobs: Iterable[Job]) -> None:
-        self.jobs = deque(jobs)
+    def __init__(self, jobs: Iterable[Job], advance: Callable[[int], None] | None) -> None:
+        self.jobs, self.advance = deque(jobs), advance
         self.errors: list[BaseException] = []
 
     def work(self) -> None:
@@ -30,6 +30,8 @@ class _Crew:
                 for _ in job:
                     if self.errors:
                         break
+                    if self.advance:
+                        self.advance(1)
         except BaseException as error:
             self.errors.append(error)
 
@@ -93,9 +95,19 @@ def worth_using(seconds: float) -> int:
     return 1 if shares < 2 else min(shares, available())
 
 
-def run(jobs: Iterable[Job], n_threads: int) -> None:
-    """Finish the jobs, in any order. The first error stops them all and is raised."""
-    crew = _Crew(jobs)
+def run(jobs: Iterable[Job], n_threads: int, n_steps: int = 0) -> None:
+    """Finish the jobs, in any order. The first error stops them all and is raised.
+
+    If they are a pass of several steps in all, `n_steps` lets its progress show.
+    """
+    if n_steps <= 1:
+        _finish(_Crew(jobs, None), n_threads)
+    else:
+        with _progress.one_pass(n_steps) as advance:
+            _finish(_Crew(jobs, advance), n_threads)
+
+
+def _finish(crew: _Crew, n_threads: int) -> None:
     seats = [threading.Lock() for _ in range(min(n_threads, len(crew.jobs)) - 1)]
     try:
         _pool.call(crew, seats)

@@ -41,6 +41,45 @@ class SparseBlock(NamedTuple):
     by_columns: bool = False
     first_index: int = 0
 
+    @staticmethod
+    def of(matrix: Any) -> "SparseBlock":
+        starts, by_columns = matrix.indptr.astype(np.intp), matrix.format == "csc"
+        return SparseBlock(
+            matrix.data, matrix.indices, starts[:-1], starts[1:], matrix.shape, by_columns
+        )
+
+    def to_scipy(self) -> Any:
+        """A copy."""
+        from scipy import sparse  # Slow to import, and dense fits have no use for it.
+
+        lengths = self.ends - self.begins
+        starts = np.concatenate([[0], np.cumsum(lengths)])
+        entries: Any = slice(self.begins[0], self.ends[-1]) if len(lengths) else slice(0)
+        if (self.begins[1:] != self.ends[:-1]).any():
+            entries = np.repeat(self.begins - starts[:-1], lengths) + np.arange(starts[-1])
+        indices = self.indices[entries] - self.first_index
+        if starts[-1] < 2**31:
+            starts = starts.astype(indices.dtype)  # Or SciPy would widen the indices.
+        kind = sparse.csc_array if self.by_columns else sparse.csr_array
+        return kind((np.array(self.values[entries]), indices, starts), self.shape)
+
+    def with_columns(self, columns: Array, places: Array | None = None) -> "SparseBlock":
+        """Only these. For CSR, `places` says where each column goes, or -1."""
+        shape = (self.shape[0], len(columns))
+        if self.by_columns:
+            return self._replace(begins=self.begins[columns], ends=self.ends[columns], shape=shape)
+        assert places is not None
+        entries, starts = (
+            slice(self.begins[0], self.ends[-1]),
+            np.append(self.begins, self.ends[-1]),
+        )
+        values, indices = self.values[entries], places.take(self.indices[entries])
+        starts -= starts[0]
+        if indices.min(initial=0) < 0:
+            kept = np.flatnonzero(indices >= 0)
+            values, indices, starts = values[kept], indices[kept], kept.searchsorted(starts)
+        return SparseBlock(values, indices, starts[:-1], starts[1:], shape)
+
 
 class Formula(NamedTuple):
     """For two points, ``shape(factor * (a sum of one term for each column) + constant) - offset``.

@@ -15,6 +15,7 @@ python.install_sources(
   '_decompose.py',
   '_errors.py',
   '_parameters.py',
+  '_progress.py',
   '_results.py',
   '_show_config.py',
   '_threads.py',

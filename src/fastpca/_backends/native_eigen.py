@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastpca import _blas_threads, _threads
+from fastpca import _blas_threads, _progress, _threads
 from fastpca._backends.interface import Eigenpairs, Eigensolver
 from fastpca._native import blocks, lapack
 from fastpca._types import Array
@@ -19,8 +19,10 @@ THREADED_FLOPS = 1.2e9
 
 
 def _call(flops: float, routine: Callable[..., T], *args: Any) -> T:
-    limit = _threads.available() if flops > THREADED_FLOPS else 1
-    return _blas_threads.call(limit, routine, *args)
+    if flops <= THREADED_FLOPS:
+        return _blas_threads.call(1, routine, *args)
+    with _progress.one_call("decomposing"):
+        return _blas_threads.call(_threads.available(), routine, *args)
 
 
 def eigensolver(lower: Array, spend: bool = False) -> Eigensolver:

@@ -7,27 +7,8 @@ import numpy as np
 from fastpca._types import FLOAT64, Array, DType, SparseBlock
 
 
-def as_scipy(block: SparseBlock) -> Any:
-    """A CSR or CSC copy."""
-    from scipy.sparse import (  # Slow to import, and dense fits have no use for it.
-        csc_array,
-        csr_array,
-    )
-
-    lengths = block.ends - block.begins
-    starts = np.concatenate([[0], np.cumsum(lengths)])
-    entries: Any = slice(block.begins[0], block.ends[-1]) if len(lengths) else slice(0)
-    if (block.begins[1:] != block.ends[:-1]).any():
-        entries = np.repeat(block.begins - starts[:-1], lengths) + np.arange(starts[-1])
-    indices = block.indices[entries] - block.first_index
-    if starts[-1] < 2**31:
-        starts = starts.astype(indices.dtype)  # Or SciPy would widen the indices.
-    kind = csc_array if block.by_columns else csr_array
-    return kind((np.array(block.values[entries]), indices, starts), block.shape)
-
-
 def _in_precision(block: SparseBlock, dtype: DType) -> Any:
-    matrix = as_scipy(block)
+    matrix = block.to_scipy()
     matrix.data = matrix.data.astype(dtype, copy=False)
     return matrix
 

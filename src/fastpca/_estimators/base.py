@@ -19,7 +19,6 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     """A fit changes the model in one step, at its end."""
 
     _FITTED_MARK: ClassVar[str]  # The attribute that only a fitted model has.
-    _TAKES_SPARSE: ClassVar[bool] = False
 
     def _names_of(self, X: object) -> Array | None:
         """Column names, read without touching this model, which a failed fit leaves as it was."""
@@ -28,6 +27,12 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         reader = _NameReader()
         validate_data(reader, X, skip_check_array=True)
         return getattr(reader, "feature_names_in_", None)
+
+    def _set_names(self, names: Array | None) -> None:
+        if names is None:
+            self.__dict__.pop("feature_names_in_", None)
+        else:
+            self.feature_names_in_ = names
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._FITTED_MARK in self.__dict__
@@ -42,7 +47,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _read(self, X: ArrayLike) -> Table:
         """New rows, which must have the columns of the fit."""
         self._require_fit()
-        table, width = as_table(X, sparse=self._TAKES_SPARSE), self._n_columns()
+        table, width = as_table(X), self._n_columns()
         if type(X) is not np.ndarray or "feature_names_in_" in self.__dict__:
             validate_data(self, X, reset=False, skip_check_array=True)
         if table.shape[1] != width:
@@ -66,7 +71,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = self._TAKES_SPARSE
+        tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 

@@ -111,7 +111,7 @@ class GaussianModel(LinearModel):
 
         Parameters
         ----------
-        X : array-like or DataFrame of shape (n_samples, n_features)
+        X : array-like, DataFrame, sparse matrix or on-disk array of shape (n_samples, n_features)
             Rows with the columns of the fit.
 
         Returns
@@ -148,7 +148,7 @@ class GaussianModel(LinearModel):
 
         Parameters
         ----------
-        X : array-like or DataFrame of shape (n_samples, n_features)
+        X : array-like, DataFrame, sparse matrix or on-disk array of shape (n_samples, n_features)
             Rows with the columns of the fit.
         y : ignored
             Present for pipelines.

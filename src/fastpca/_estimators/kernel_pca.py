@@ -13,18 +13,18 @@ from sklearn.exceptions import NotFittedError, PositiveSpectrumWarning
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from fastpca import _backends, _config, _threads
+from fastpca import _backends, _config, _progress, _threads
 from fastpca._errors import UnsupportedInputError
 from fastpca._estimators.base import Estimator
 from fastpca._kernel_pca import learned_map
 from fastpca._kernel_pca.embedding import Embedding, Fitted
 from fastpca._kernel_pca.fit import fit
 from fastpca._parameters import KernelRequest, check_flag, check_not_negative, refuse
-from fastpca._sources.inputs import as_table
+from fastpca._sources.inputs import as_table, each_chunk
 from fastpca._sources.kernels import FORMULAS, Kernel
 from fastpca._sources.points import require_finite
+from fastpca._sources.slices import runs
 from fastpca._sources.tables import EVERYTHING, ArrayTable, Table
-from fastpca._sources.tiles import runs
 from fastpca._types import FLOAT64, Array
 
 KERNELS = (*FORMULAS, "precomputed")
@@ -116,7 +116,7 @@ class KernelPCA(Estimator):
 
     # Pickles name the public path, so that the private ones stay free to change.
     __module__ = "fastpca"
-    _FITTED_MARK, _TAKES_SPARSE = "eigenvalues_", True
+    _FITTED_MARK = "eigenvalues_"
 
     def __init__(
         self,
@@ -211,14 +211,14 @@ class KernelPCA(Estimator):
         request = KernelRequest(*(getattr(self, name) for name in KernelRequest._fields))
         request.check()
         self._check_parameters()
-        table, names, backend = as_table(X, sparse=True), self._names_of(X), _backends.current()
+        table, names, backend = as_table(X).in_memory(), self._names_of(X), _backends.current()
         if self.fit_inverse_transform and table.is_sparse:
             raise UnsupportedInputError(
                 "fit_inverse_transform=True does not support sparse input. Pass X.toarray(), or "
                 "leave it False."
             )
         median, learned = isinstance(self.gamma, str), {}
-        with self._thread_limit():
+        with self._thread_limit(), _progress.task():
             fitted, embedding, shares, report, cautions = fit(
                 table, self._kernel(table), median, request, bool(self.copy_X), backend
             )
@@ -234,10 +234,11 @@ class KernelPCA(Estimator):
         for caution in cautions:
             category = PositiveSpectrumWarning if caution.about_spectrum else UserWarning
             warnings.warn(caution.message, category, stacklevel=3)
-        for name in ("X_transformed_fit_", "dual_coef_", "_learned_map", "feature_names_in_"):
+        for name in ("X_transformed_fit_", "dual_coef_", "_learned_map"):
             self.__dict__.pop(name, None)
+        self._set_names(names)
         self.__dict__.update(
-            learned | ({} if names is None else {"feature_names_in_": names}),
+            learned,
             eigenvalues_=fitted.eigenvalues,
             eigenvectors_=fitted.eigenvectors,
             explained_variance_=fitted.eigenvalues / max(table.shape[0] - 1, 1),
@@ -302,7 +303,7 @@ class KernelPCA(Estimator):
     def _training_scores(self, fitted: Fitted, embedding: Embedding, route: str) -> Array:
         """Exact eigenvectors give them without another pass over the kernel."""
         if embedding.is_explicit or route == "randomized" or (route == "krylov" and self.tol > 0):
-            points = as_table(fitted.points, sparse=True)
+            points = as_table(fitted.points)
             return embedding.scores(points, fitted, _backends.current())
         return fitted.scores()
 
@@ -313,7 +314,9 @@ class KernelPCA(Estimator):
     def _cure_for_width(self, table: Table) -> str:
         if self._embedding["kernel"]["name"] != "precomputed":
             return super()._cure_for_width(table)
-        require_finite(table, _backends.current())  # scikit-learn's checks want that error first.
+        require_finite(
+            table.in_memory(), _backends.current()
+        )  # scikit-learn's checks want that error first.
         return "Pass the kernel of the new rows with the training rows."
 
     def transform(self, X: ArrayLike) -> Array:
@@ -336,9 +339,20 @@ class KernelPCA(Estimator):
         array([[0.562],
                [0.329]])
         """
-        table = self._read(X)
+        return self._scores_of(self._read(X))
+
+    def _scores_of(self, table: Table) -> Array:
+        embedding, fitted, backend = self._embedded(), self._fitted(), _backends.current()
         with self._thread_limit():
-            return self._embedded().scores(table, self._fitted(), _backends.current())
+            if not table.is_stored:
+                return embedding.scores(table, fitted, backend)
+            scores = np.empty((table.shape[0], self._n_features_out), fitted.result_dtype(table))
+
+            def fill(rows: slice, chunk: Table) -> None:
+                scores[rows] = embedding.scores(chunk, fitted, backend)
+
+            each_chunk(table, fill)
+            return scores
 
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Map scores back to rows.
@@ -371,7 +385,7 @@ class KernelPCA(Estimator):
         self._require_fit()
         self._require_way_back()
         with self._thread_limit():
-            return self._rows_of(self._read_scores(X))
+            return self._rows_of(self._read_scores(X).in_memory())
 
     def _require_way_back(self) -> bool:
         """Raises an error that is also an AttributeError, by the fit if there is one."""
@@ -423,9 +437,9 @@ class KernelPCA(Estimator):
         >>> round(KernelPCA(1).fit([[0, 0], [4, 0]]).score([[1, 2]]), 6)
         -2.0
         """
-        table, total = self._read(X), 0.0
-        with self._thread_limit():
-            scores = self._embedded().scores(table, self._fitted(), _backends.current())
+        table, total = self._read(X).in_memory(), 0.0
+        with self._thread_limit(), _progress.task():
+            scores = self._scores_of(table)
             for rows in runs(0, len(scores), max(SCORED_ENTRIES // table.shape[1], 1)):
                 errors = self._rows_of(ArrayTable(scores[rows].astype(FLOAT64)))
                 errors -= table.read(rows, EVERYTHING, FLOAT64)

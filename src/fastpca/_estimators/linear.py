@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastpca import _backends
 from fastpca._estimators.base import Estimator
+from fastpca._sources.matrices import matrix_of
 from fastpca._sources.passes import Centered
 from fastpca._sources.tables import Table
 from fastpca._types import FLOAT32, FLOAT64, Array, DType
@@ -32,6 +33,7 @@ class LinearModel(Estimator):
     def _publish(self, fit: dict[str, Any], names: Array | None) -> None:
         n_components, n_features = fit["components"].shape
         state = self.__dict__
+        self._set_names(names)
         state.update(
             components_=fit["components"],
             singular_values_=fit["singular_values"],
@@ -44,15 +46,12 @@ class LinearModel(Estimator):
             n_samples_=fit["n_samples"],
             n_features_in_=n_features,
             solver_report_=fit["solver_report"],
-            feature_names_in_=names,
             _fitted_variance=fit["explained_variance"].copy(),
             _score_deviations=fit["score_deviations"],
             _noise_deviation=fit["noise_deviation"],
             _mean_remainder=fit["mean_remainder"],
             _feature_weight=fit["feature_weight"],
         )
-        if names is None:
-            del state["feature_names_in_"]
 
     @property
     def _n_features_out(self) -> int:
@@ -73,7 +72,7 @@ class LinearModel(Estimator):
         remainder, factors = self._mean_remainder, self._column_factors()
         if unit != 1:
             factors = np.full(len(self.mean_), 1 / unit) if factors is None else factors / unit
-        matrix = Centered(
+        matrix = matrix_of(
             table,
             _backends.current(),
             dtype,
@@ -106,7 +105,7 @@ class LinearModel(Estimator):
 
         Parameters
         ----------
-        X : array-like or DataFrame of shape (n_samples, n_features)
+        X : array-like, DataFrame, sparse matrix or on-disk array of shape (n_samples, n_features)
             Rows with the columns of the fit.
 
         Returns
@@ -161,7 +160,7 @@ class LinearModel(Estimator):
         array([[ 9., 12.]])
         """
         self._require_fit()
-        one_row = np.ndim(X) == 1
+        one_row = len(np.shape(X)) == 1
         scores = self._read_scores(np.asarray(X)[None] if one_row else X)
         dtype, loadings = self._result_dtype(scores), self.components_
         if self.whiten:
@@ -169,5 +168,5 @@ class LinearModel(Estimator):
         if (factors := self._column_factors()) is not None:
             loadings = loadings / np.where(factors > 0, factors, np.inf)
         vectors = np.ascontiguousarray(loadings, dtype).T
-        rows = Centered(scores, _backends.current(), dtype).project(vectors, offsets=self.mean_)
+        rows = matrix_of(scores, _backends.current(), dtype).project(vectors, offsets=self.mean_)
         return rows[0] if one_row else rows

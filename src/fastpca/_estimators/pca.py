@@ -4,12 +4,15 @@ from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils import Tags
 
 from fastpca._decompose import fit
 from fastpca._estimators.gaussian import GaussianModel
 from fastpca._parameters import Request, check_flag, check_not_negative
 from fastpca._sources.inputs import as_table
 from fastpca._types import Array
+
+DENSE_SOLVERS = ("full", "randomized")
 
 
 class PCA(GaussianModel):
@@ -28,7 +31,7 @@ class PCA(GaussianModel):
     svd_solver : {"auto", "full", "covariance_eigh", "arpack", "randomized"}, default="auto"
         "auto" and "arpack" take the fastest exact route. "full" takes QR and the SVD.
         "covariance_eigh" starts from the scatter or Gram matrix, and is exact too.
-        "randomized" is approximate.
+        "randomized" is approximate. Neither it nor "full" takes sparse input.
     tol : float, default=0.0
         Above 0, the relative residual at which the Krylov route may stop short of exact.
     iterated_power : int or "auto", default="auto"
@@ -129,7 +132,7 @@ class PCA(GaussianModel):
 
         Parameters
         ----------
-        X : array-like or DataFrame of shape (n_samples, n_features)
+        X : array-like, DataFrame, sparse matrix or on-disk array of shape (n_samples, n_features)
             The data. float32 gives float32 results, and any other type float64.
         y : ignored
             Present for pipelines.
@@ -164,6 +167,11 @@ class PCA(GaussianModel):
             self.random_state,
         )
         table, names = as_table(X), self._names_of(X)
+        if table.is_sparse and self.svd_solver in DENSE_SOLVERS:
+            raise TypeError(
+                f"svd_solver={self.svd_solver!r} does not support sparse input. Use "
+                "svd_solver='auto', which is exact and keeps it sparse."
+            )
         fitted = fit(
             table, request, self.center, self.standardize, sample_weight, self.feature_weight
         )
@@ -193,3 +201,8 @@ class PCA(GaussianModel):
                [ 5.]])
         """
         return self._fit(X, sample_weight).transform(X)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self.svd_solver not in DENSE_SOLVERS
+        return tags

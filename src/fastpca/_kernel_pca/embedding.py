@@ -62,7 +62,7 @@ class Embedding(NamedTuple):
         return axes - axes.mean(axis=1, keepdims=True)
 
     def _basis(self, fitted: Fitted) -> Table:
-        return as_table(fitted.points if self.landmarks is None else self.landmarks, sparse=True)
+        return as_table(fitted.points if self.landmarks is None else self.landmarks)
 
     def scores(self, table: Table, fitted: Fitted, backend: Backend) -> Array:
         require_usable(table, self.kernel.name, backend)

@@ -54,7 +54,7 @@ def fit(
     require_usable(table, kernel.name, backend)
     # A given matrix is copied last, so that the copy and the solver's tiles are never both held.
     stored = None if is_given else stored_form(table, copy=copy)
-    points = table if stored is None else as_table(stored, sparse=True)
+    points = table if stored is None else as_table(stored)
     if median and kernel.name in FORMULAS:
         kernel = kernel._replace(gamma=median_gamma(kernel.name, points, backend) or kernel.gamma)
 

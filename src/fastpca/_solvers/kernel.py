@@ -10,7 +10,7 @@ from fastpca._results import SolverReport
 from fastpca._solvers import contract
 from fastpca._solvers.kernel_plan import OVERSAMPLES, KernelStep
 from fastpca._solvers.krylov import wide_tie
-from fastpca._solvers.lanczos import basis_rows, block_width, lanczos
+from fastpca._solvers.lanczos import basis_rows, lanczos
 from fastpca._solvers.problem import Spectrum
 from fastpca._solvers.randomized import power_iterations
 from fastpca._sources.kernel_matrix import KernelMatrix
@@ -43,7 +43,7 @@ def solve(
         if step.route == "dense":
             found: Spectrum | None = dense(matrix, count, dtype, request.keeps_zeros)
         elif step.route == "krylov":
-            found = _krylov(matrix, count, dtype, step.budget, request)
+            found = _krylov(matrix, count, dtype, step, request)
         else:
             found = _randomized(matrix, count, dtype, request)
         if found is not None:
@@ -89,17 +89,18 @@ def dense(matrix: KernelMatrix, count: int, dtype: DType, keeps_zeros: bool) -> 
 
 
 def _krylov(
-    matrix: KernelMatrix, count: int, dtype: DType, budget: float, request: KernelRequest
+    matrix: KernelMatrix, count: int, dtype: DType, step: KernelStep, request: KernelRequest
 ) -> Spectrum | None:
+    budget, width = step.budget, step.width
     if request.max_iter is not None:
         # As for ARPACK, an iteration fills the basis.
-        budget = min(budget, request.max_iter * basis_rows(count) / block_width(count) / 2)
+        budget = min(budget, request.max_iter * basis_rows(count, width) / width / 2)
     last_pass = matrix.passes + budget
     values, vectors, residuals = np.empty(0), np.empty((0, matrix.size)), np.empty(0)
     while len(values) < count:
-        goal = partial(_goal, matrix, dtype, request.tol, values)
+        goal = partial(_goal, matrix, dtype, request.tol, width, values)
         left, passes_left = count - len(values), last_pass - matrix.passes
-        run = lanczos(matrix.product, vectors, left, goal, passes_left, matrix.backend)
+        run = lanczos(matrix.product, vectors, left, width, goal, passes_left, matrix.backend)
         if run is None:
             return None
         values, vectors, residuals = map(
@@ -110,14 +111,16 @@ def _krylov(
     return Spectrum(values[order], vectors[order], float(error.max()))
 
 
-def _goal(matrix: KernelMatrix, dtype: DType, tol: float, earlier: Array, values: Array) -> Array:
+def _goal(
+    matrix: KernelMatrix, dtype: DType, tol: float, width: int, earlier: Array, values: Array
+) -> Array:
     """Bounds for the residuals of as many leading Ritz values as one run should converge."""
     exact, noise = contract.TOLERANCE[dtype], matrix.noise()
     largest = max(abs(values[0]), earlier.max(initial=0))
     # Products are float64 whatever the entries are, so they can go far below float32's noise.
     arithmetic = contract.DOUBLE_EPSILON * (16 * largest + noise / matrix.resolution / 4) + 1e-300
     bounds = np.where(abs(values) > noise, max(exact / 2, tol) * abs(values), noise / 4)
-    if (tie := wide_tie(values, exact)) and tie > noise:
+    if (tie := wide_tie(values, width, exact)) and tie > noise:
         bounds = np.full(np.count_nonzero(values >= tie * (1 - 8 * exact)), bounds.min() / 4)
     return np.maximum(bounds, arithmetic)
 

@@ -20,29 +20,32 @@ class KernelStep(NamedTuple):
     reason: str
     budget: float = 0  # Passes after which an iteration gives way to the next step.
     held_bytes: float = 0  # For tiles that are kept between passes.
+    width: int = 8  # Vectors in each product of an iteration.
 
 
 def plan(
     n: int, count: int, solver: str, entry_flops: float, dtype: DType, limits: Limits
 ) -> tuple[KernelStep, ...]:
     """Steps to try until one meets the contract. Raises MemoryError if none can run."""
+    is_slow = not math.isinf(held_bytes(n, dtype, 0, limits)) and entry_flops > 128
+    width = block_width(count, is_slow=is_slow)
     needs = {
         "dense": dense_bytes(n, count),
-        "krylov": 8 * n * (1.5 * basis_rows(count) + 2 * count + 10 * block_width(count)),
+        "krylov": 8 * n * (1.5 * basis_rows(count, width) + 2 * count + 10 * width),
         "randomized": 8 * n * 10 * (count + OVERSAMPLES),
     }
     dense = KernelStep("dense", "many components for the size of the matrix")
     steps = [dense]
     if solver == "dense":
         steps = [dense._replace(reason="eigen_solver='dense'")]
-    elif basis_rows(count) + 2 * (count + block_width(count)) <= n:
+    elif basis_rows(count, width) + 2 * (count + width) <= n:
         held = held_bytes(n, dtype, needs["krylov"], limits)
         recomputed = max(0, 1 - held / (n * n / 2 * dtype.itemsize))
-        budget = dense_cost(n, count) / _pass_cost(n, count, entry_flops * recomputed)
+        budget = dense_cost(n, count) / _pass_cost(n, count, width, entry_flops * recomputed)
         if needs["dense"] > min(limits.machine, max(limits.working, 2 * needs["krylov"])):
             budget = math.inf
-        if expected_steps(count, dtype) < budget:
-            krylov = KernelStep("krylov", "few components of a large matrix", budget, held)
+        if expected_steps(count, width, dtype) < budget:
+            krylov = KernelStep("krylov", "few components of a large matrix", budget, held, width)
             steps = [krylov, dense._replace(reason="the iteration was slow to converge")]
     if solver == "randomized" and 2 * (count + OVERSAMPLES) <= n:
         held = held_bytes(n, dtype, needs["randomized"], limits)
@@ -84,7 +87,6 @@ def held_bytes(n: int, dtype: DType, other_bytes: float, limits: Limits) -> floa
     return math.inf if triangle <= spare else max(spare - allowed / 4, 0)
 
 
-def _pass_cost(n: int, count: int, entry_flops: float) -> float:
-    width = block_width(count)
+def _pass_cost(n: int, count: int, width: int, entry_flops: float) -> float:
     product = n * n / 2 * (READ_COST * width / 6 + entry_flops)
-    return product + 16 * n * width * basis_rows(count) + ITERATION_COST
+    return product + 8 * n * width * basis_rows(count, width) + ITERATION_COST

@@ -12,13 +12,16 @@ import numpy as np
 
 from fastpca._solvers import contract
 from fastpca._solvers.basis import shares_outside
-from fastpca._solvers.lanczos import block_width, lanczos
+from fastpca._solvers.lanczos import lanczos
 from fastpca._solvers.problem import Problem, Spectrum, Step
 from fastpca._solvers.refine import refine
 from fastpca._types import FLOAT64, Array
 
 # When a run cannot resolve all its values, it keeps those within this ratio of its largest.
 KEPT_RANGE = 1e-3
+# A component is only exposed to the rounding of the columns that it loads on. So a float32 run is
+# worth finishing even if the noise is this many times too large for the longest column.
+HOPE = 16
 
 
 def solve(problem: Problem, step: Step) -> Spectrum | None:
@@ -30,6 +33,8 @@ def solve(problem: Problem, step: Step) -> Spectrum | None:
         exact=exact,
         tolerance=max(exact / 2, problem.request.tol),
         score_error=rounding * math.sqrt(source.widest),
+        slack=1 if step.precision is FLOAT64 else HOPE,
+        width=step.width,
     )
     product = partial(source.normal_product, precision=step.precision)
     last_pass = source.passes + step.budget
@@ -39,7 +44,7 @@ def solve(problem: Problem, step: Step) -> Spectrum | None:
         longest_left = math.sqrt((shares_outside(vectors, source.backend) * source.squares).max())
         goal = whole._replace(score_error=rounding * longest_left)
         left, budget = count - len(values), last_pass - source.passes
-        run = lanczos(product, vectors, left, goal.residuals, budget, source.backend)
+        run = lanczos(product, vectors, left, step.width, goal.residuals, budget, source.backend)
         if run is None:
             return None
         values = np.concatenate([values, run.values])
@@ -53,6 +58,10 @@ def solve(problem: Problem, step: Step) -> Spectrum | None:
     if not resolved:
         refined = refine(source, values, vectors, np.full(count, np.inf), count)
         return refined._replace(error=max(worst, refined.error or 0))
+    if whole.noise(values[0]) > exact * values[-1]:
+        errors = rounding * math.sqrt(values[0]) * contract.exposures(vectors, source.squares)
+        if contract.excess(values, errors, np.zeros(count), source.dtype).max() > 1:
+            return None
     order = np.argsort(-values, kind="stable")
     return Spectrum(values[order], vectors[order], worst)
 
@@ -63,6 +72,8 @@ class _Goal(NamedTuple):
     exact: float
     tolerance: float
     score_error: float  # The rounding in A v, for a unit vector.
+    slack: float
+    width: int
 
     def noise(self, largest: float) -> float:
         """The residual that rounding alone leaves."""
@@ -70,7 +81,7 @@ class _Goal(NamedTuple):
         return self.score_error * math.sqrt(largest) + 16 * contract.DOUBLE_EPSILON * largest
 
     def resolves(self, values: Array) -> bool:
-        return self.noise(values[0]) <= self.exact * values[-1]
+        return self.noise(values[0]) <= self.slack * self.exact * values[-1]
 
     def residuals(self, values: Array) -> Array:
         """Bounds for as many leading residuals as the run should converge."""
@@ -78,16 +89,15 @@ class _Goal(NamedTuple):
         if values[0] <= 4 * self.score_error**2:
             return np.full(len(values), 4 * noise)  # Only rounding is left.
         cut = KEPT_RANGE * values[0]
-        if tie := wide_tie(values, self.exact):
+        if tie := wide_tie(values, self.width, self.exact):
             cut = max(cut, tie * (1 - 8 * self.exact))
         elif self.resolves(values) or values[-1] >= cut:
-            return np.maximum(self.tolerance * values, noise)
+            return np.maximum(self.tolerance * values, noise / self.slack)
         return np.full(np.count_nonzero(values >= cut), noise)
 
 
-def wide_tie(values: Array, exact: float) -> float | None:
+def wide_tie(values: Array, width: int, exact: float) -> float | None:
     """A value that fills a block: unseen copies of it would displace the values after it."""
-    width = block_width(len(values))
     firsts, lasts = values[: max(len(values) - width, 0)], values[width - 1 : -1]
     fills = (firsts - lasts <= 8 * exact * firsts) & (values[-1] < firsts * (1 - exact))
     return float(firsts[np.argmax(fills)]) if fills.any() else None

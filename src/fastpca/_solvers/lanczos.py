@@ -24,15 +24,20 @@ class Converged(NamedTuple):
     residuals: Array
 
 
-def block_width(count: int) -> int:
-    """Vectors per product: as many as the arithmetic can take while the data arrives, or more."""
-    return 8 if count <= 48 else 16
+def block_width(count: int, *, is_cache_bound: bool = False, is_slow: bool = False) -> int:
+    """Vectors per product. A wider block takes fewer passes, and more arithmetic in all.
+
+    So it is as wide as the arithmetic can take while the data arrives: from memory, or slowly.
+    A product that is bound by the cache, for the vectors' sake, gains nothing from width.
+    """
+    if is_slow:
+        return 16 if count <= 16 else 32
+    return 8 if count <= (192 if is_cache_bound else 48) else 16
 
 
-def basis_rows(count: int) -> int:
+def basis_rows(count: int, width: int) -> int:
     """The size of the basis at which it restarts."""
-    width = block_width(count)
-    return (2 * -(-count // width) + 20) * width
+    return (2 * -(-count // width) + min(20, 384 // width)) * width
 
 
 def _steps_to_gain(factor: float, gap: float) -> float:
@@ -40,9 +45,8 @@ def _steps_to_gain(factor: float, gap: float) -> float:
     return math.log(factor) / (2 * math.asinh(math.sqrt(max(gap, 1e-12))))
 
 
-def expected_steps(count: int, dtype: DType) -> float:
+def expected_steps(count: int, width: int, dtype: DType) -> float:
     """For variances that fall like 1/j."""
-    width = block_width(count)
     return count / width + _steps_to_gain(2 / TOLERANCE[dtype], width / max(count, 1)) + 2
 
 
@@ -50,6 +54,7 @@ def lanczos(
     product: Callable[[Array], Array],
     locked: Array,
     count: int,
+    width: int,
     allowed_residuals: Callable[[Array], Array],
     budget: float,
     backend: Backend,
@@ -60,13 +65,13 @@ def lanczos(
     The result is None as soon as that looks like taking more than `budget` products.
     """
     n_locked, length = locked.shape
-    width, capacity = block_width(count), basis_rows(count)
+    capacity = basis_rows(count, width)
     rows = np.empty((n_locked + capacity, length))
     rows[:n_locked] = locked
     basis, projected = rows[n_locked:], np.zeros((capacity, capacity))
     image = np.random.default_rng(n_locked).standard_normal((width, length))
     block = orthonormalize(image, locked, backend)
-    size = steps = 0
+    size = steps = coupled = 0
     next_check = count // width + LEAST_STEPS
     last_check: tuple[int, float] | None = None
     budget = min(budget, MOST_STEPS)
@@ -74,9 +79,11 @@ def lanczos(
     while True:
         newest = slice(size, size + width)
         basis[newest], size, steps = block, size + width, steps + 1
-        image, coefficients = project_out(product(block), rows[: n_locked + size], backend)
-        projected[newest, :size] = coefficients[:, n_locked:]
+        # Along the blocks before the last two there is only rounding, which the next line removes.
+        image, coefficients = project_out(product(block), basis[coupled:size], backend)
         block = orthonormalize(image, rows[: n_locked + size], backend, steps)
+        projected[newest, :coupled], projected[newest, coupled:size] = 0, coefficients
+        coupled = newest.start
         if steps < next_check and size + width <= capacity:
             continue
 
@@ -103,4 +110,4 @@ def lanczos(
         if size + width > capacity:
             size = count + (capacity - count) // (3 * width) * width
             basis[:size] = backend.matmul(solver.vectors(size), basis[: newest.stop])
-            projected[:size, :size] = np.diag(solver.values(size))
+            projected[:size, :size], coupled = np.diag(solver.values(size)), 0

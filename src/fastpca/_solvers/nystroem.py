@@ -13,8 +13,9 @@ from fastpca._sources.kernels import Kernel
 from fastpca._sources.pairwise import FormulaTable
 from fastpca._sources.passes import Centered
 from fastpca._sources.points import some_rows
+from fastpca._sources.slices import runs
 from fastpca._sources.tables import EVERYTHING, ArrayTable, Table
-from fastpca._sources.tiles import KernelTable, runs
+from fastpca._sources.tiles import KernelTable
 from fastpca._types import FLOAT64, Array, Formula
 
 LANDMARKS = 1000

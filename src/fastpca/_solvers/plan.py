@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from fastpca._solvers.lanczos import basis_rows, block_width, expected_steps
 from fastpca._solvers.problem import Step
+from fastpca._sources.interface import Layout
+from fastpca._sources.summaries import DENSE_ENOUGH
 from fastpca._types import FLOAT32, FLOAT64, DType
 
 # Costs are in flops of the symmetric product kernel. Only their ratios matter.
@@ -13,11 +15,18 @@ THIN_PRODUCT_COST = 1.8
 TRIDIAGONAL_COST = 4.0
 READ_COST = 36.0  # Of one float64 from memory.
 ITERATION_COST = 6e7
+DISK_COST = 100.0  # Of one byte.
+SPARSE_PRODUCT_COST = 6.0  # Of one stored entry with one vector.
+SPARSE_PAIR_COST = 50.0  # Of two entries in one row.
+SPARSE_COPY_COST = 1200.0  # Of putting an entry in order by rows and by columns.
 # A route that overruns working_memory counts as this many times the work.
 OVERRUN_PENALTY = 10
 
 # LAPACK's 32-bit workspace sizes end here.
 LARGEST_DIRECT = 46_000
+
+
+IN_MEMORY = Layout()
 
 
 class Limits(NamedTuple):
@@ -29,10 +38,20 @@ class Limits(NamedTuple):
 
 @lru_cache(maxsize=256, typed=True)
 def plan(
-    n: int, d: int, target: int | float, solver: str, oversamples: int, dtype: DType, limits: Limits
+    n: int,
+    d: int,
+    target: int | float,
+    solver: str,
+    oversamples: int,
+    dtype: DType,
+    limits: Limits,
+    layout: Layout = IN_MEMORY,
 ) -> tuple[Step, ...]:
     """Steps to try until one meets the contract. Raises MemoryError if none can run."""
-    needs = _bytes_needed(n, d, target, oversamples)
+    count = target if isinstance(target, int) else 1
+    is_cache_bound = layout.is_sparse and dtype == FLOAT64
+    width = block_width(count, is_cache_bound=is_cache_bound, is_slow=layout.disk_bytes > 0)
+    needs = _bytes_needed(n, d, target, width, oversamples)
 
     def can_run(step: Step) -> bool:
         iterates = step.route in ("krylov", "randomized")
@@ -43,16 +62,18 @@ def plan(
     elif solver == "randomized":
         steps = [Step("randomized", "svd_solver='randomized'", dtype)]
     else:
-        steps = _direct(n, d, target, dtype)
-        if isinstance(target, int) and 2 * basis_rows(target) <= min(n, d):
-            budget = _direct_cost(n, d, steps[0].precision) / _pass_cost(n, d, target, dtype)
+        steps = _direct(n, d, target, dtype, layout)
+        if isinstance(target, int) and 2 * basis_rows(target, width) <= min(n, d):
+            budget = _direct_cost(n, d, steps[0].precision, layout, limits)
+            budget /= _pass_cost(n, d, target, width, dtype, layout)
             if not can_run(steps[0]):
                 budget = math.inf
             elif solver == "covariance_eigh":
                 budget = 0
             elif needs[steps[0].route] > limits.working:
                 budget *= OVERRUN_PENALTY
-            steps = _with_krylov(steps, budget, expected_steps(target, dtype), dtype)
+            steps = _with_krylov(steps, budget, expected_steps(target, width, dtype), dtype)
+            steps = [step._replace(width=width) for step in steps]
         steps.append(Step("svd", "the cheaper routes could not meet the contract"))
 
     if possible := tuple(filter(can_run, steps)):
@@ -72,25 +93,29 @@ def too_large(work: str, n_bytes: float, limits: Limits, cure: str) -> MemoryErr
     return MemoryError(f"{work} needs about {n_bytes / 2**30:,.1f} GiB, and {obstacle}. {cure}")
 
 
-def _bytes_needed(n: int, d: int, target: int | float, oversamples: int) -> dict[str, float]:
+def _bytes_needed(
+    n: int, d: int, target: int | float, width: int, oversamples: int
+) -> dict[str, float]:
     small, count = min(n, d), target if isinstance(target, int) else 1
     few = isinstance(target, int) and count <= small // 6
     result, square = 16 * count * d, 8 * small**2
     return {
         "scatter" if n >= d else "gram": square * (2 if few else 5) + result,
         "svd": 8 * square + result + (8 * n * d if n < d else 0),
-        "krylov": 12 * d * basis_rows(count) + result,
+        "krylov": 12 * d * basis_rows(count, width) + result,
         "randomized": 40 * d * min(count + oversamples, small),
     }
 
 
-def _direct(n: int, d: int, target: int | float, dtype: DType) -> list[Step]:
+def _direct(n: int, d: int, target: int | float, dtype: DType, layout: Layout) -> list[Step]:
     small = min(n, d)
     # float32 passes are worth a try on large data, unless the smallest components are wanted.
     likely_enough = isinstance(target, float) or target <= small // 2 or small <= 32 or n < d / 4
     single = dtype == FLOAT32 and n * d >= 50_000 and likely_enough
     if n >= d:
+        single = single and layout.density > DENSE_ENOUGH
         return _by_precision("scatter", "no more columns than rows", single)
+    single = single and not (layout.is_sparse or layout.by_rows_only)
     return _by_precision("gram", "more columns than rows", single)
 
 
@@ -111,12 +136,21 @@ def _by_precision(route: str, reason: str, single_first: bool, budget: float = 0
     return [Step(route, reason, FLOAT32, budget), double] if single_first else [double]
 
 
-def _direct_cost(n: int, d: int, precision: DType) -> float:
-    small, per_entry = min(n, d), min(n, d) + (READ_COST if n < d else 0)
-    return n * d * per_entry * precision.itemsize / 8 + TRIDIAGONAL_COST * small**3
+def _direct_cost(n: int, d: int, precision: DType, layout: Layout, limits: Limits) -> float:
+    small, stored, passes = min(n, d), n * d * layout.density, 1.0
+    forming = n * d * (small + (READ_COST if n < d else 0)) * precision.itemsize / 8
+    if n >= d and layout.density <= DENSE_ENOUGH:
+        forming = stored * (SPARSE_PAIR_COST * stored / n / 2 + SPARSE_COPY_COST)
+    elif n < d and layout.is_sparse:
+        forming = n * (SPARSE_PRODUCT_COST * stored + 4 * READ_COST * d)
+    if n < d:
+        passes = 2 + layout.by_rows_only * (1 + 48 * n * d / limits.working)
+    return forming + TRIDIAGONAL_COST * small**3 + passes * DISK_COST * layout.disk_bytes
 
 
-def _pass_cost(n: int, d: int, count: int, precision: DType) -> float:
-    width = block_width(count)
-    product = THIN_PRODUCT_COST * 4 * n * d * width * precision.itemsize / 8
-    return product + 16 * d * width * basis_rows(count) + ITERATION_COST
+def _pass_cost(n: int, d: int, count: int, width: int, precision: DType, layout: Layout) -> float:
+    per_entry = (
+        2 * SPARSE_PRODUCT_COST * layout.density if layout.is_sparse else 4 * THIN_PRODUCT_COST
+    )
+    product = per_entry * n * d * width * precision.itemsize / 8 + DISK_COST * layout.disk_bytes
+    return product + 8 * d * width * basis_rows(count, width) + ITERATION_COST

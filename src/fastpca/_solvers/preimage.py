@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastpca import _config, _threads
+from fastpca import _config, _progress, _threads
 from fastpca._backends.interface import Backend
 from fastpca._solvers.basis import row_norms
 from fastpca._solvers.contract import DOUBLE_EPSILON
 from fastpca._sources.kernels import Kernel, squared_radius
 from fastpca._sources.points import center_of
+from fastpca._sources.slices import runs
 from fastpca._sources.tables import EVERYTHING, ArrayTable, Table
-from fastpca._sources.tiles import TILE_WIDTH, runs
+from fastpca._sources.tiles import TILE_WIDTH
 from fastpca._types import FLOAT64, Array, Block
 
 MOST_STEPS = 500
@@ -54,12 +55,14 @@ def preimages(kernel: Kernel, expansion: Expansion, scores: Table, backend: Back
         backend.project(z, expansion.axes.T, weights)
         weights += expansion.origin
         yield from climber.climb(out[rows], weights)
+        advance(len(weights))
 
     flops = n_rows * n_points * (4 * count + 10 * (4 * width + 64))
     n_threads = backend.n_threads(_threads.seconds_for(flops, 0))
     affordable = _config.current().working_bytes / 4 / n_threads / (16 * n_points)
     step = max(int(min(BATCH_ROWS, affordable, -(-n_rows // n_threads))), 1)
-    _threads.run(map(job, runs(0, n_rows, step)), n_threads)
+    with _progress.one_pass(n_rows) as advance:
+        _threads.run(map(job, runs(0, n_rows, step)), n_threads)
     return out
 
 

@@ -17,6 +17,7 @@ class Step(NamedTuple):
     reason: str
     precision: DType = FLOAT64  # Of the passes. Small matrices are always float64.
     budget: float = 0  # Passes after which an iteration gives way to the next step.
+    width: int = 8  # Vectors in each of its products.
 
 
 class Problem(NamedTuple):

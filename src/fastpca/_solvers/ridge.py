@@ -11,7 +11,8 @@ from fastpca._solvers.kernel_plan import held_bytes
 from fastpca._solvers.plan import LARGEST_DIRECT, Limits
 from fastpca._sources.kernel_matrix import KernelMatrix
 from fastpca._sources.passes import Centered
-from fastpca._sources.tiles import KernelTable, runs
+from fastpca._sources.slices import runs
+from fastpca._sources.tiles import KernelTable
 from fastpca._types import FLOAT64, Array
 
 TOLERANCE = 1e-10

@@ -7,7 +7,7 @@ from fastpca._backends.interface import Backend
 from fastpca._results import SolverReport
 from fastpca._solvers import contract
 from fastpca._solvers.finish import SIGN_TIE, Finished
-from fastpca._sources.dense import SAFE_SQUARES
+from fastpca._sources.source import SAFE_SQUARES
 from fastpca._sources.tables import Table
 from fastpca._types import FLOAT64, Array, Block
 

@@ -34,11 +34,23 @@ def limits() -> Limits:
     return Limits(_config.current().working_bytes, MACHINE_BYTES)
 
 
-def solve(source: Source, request: Request) -> tuple[Finished, SolverReport]:
+def solve(
+    source: Source, request: Request, count: int | None = None
+) -> tuple[Finished, SolverReport]:
+    """`count` overrules the request, and may exceed the number of rows with weight."""
     n, d = source.shape
-    target = request.target(source.rows.n_positive, d)
+    target = request.target(source.rows.n_positive, d) if count is None else count
     problem = Problem(source, target, request)
-    steps = plan(n, d, target, request.svd_solver, request.n_oversamples, source.dtype, limits())
+    steps = plan(
+        n,
+        d,
+        target,
+        request.svd_solver,
+        request.n_oversamples,
+        source.dtype,
+        limits(),
+        source.layout,
+    )
 
     tried = ""
     for step in steps:

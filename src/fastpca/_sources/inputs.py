@@ -1,14 +1,18 @@
 """From whatever the user passes to a table and weights, or to an error that says what to do."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from typing import Any, NoReturn
 
 import numpy as np
 
+from fastpca import _config, _progress
 from fastpca._errors import InvalidInputError
 from fastpca._sources.frames import PandasTable, PolarsTable
+from fastpca._sources.slices import runs
 from fastpca._sources.sparse import SparseTable
+from fastpca._sources.stored import StoredTable
 from fastpca._sources.tables import EVERYTHING, ArrayTable, Table
 from fastpca._types import FLOAT64, Array, DType
 
@@ -18,26 +22,46 @@ _CURE = (
 )
 
 
-def as_table(X: Any, *, least_columns: int = 1, sparse: bool = False) -> Table:
+def as_table(X: Any, *, least_columns: int = 1) -> Table:
     """Check the shape and the type. NaN and infinity are found by the first pass."""
-    if type(X) is not np.ndarray:
-        for library, kind in (("pandas", PandasTable), ("polars", PolarsTable)):
-            if _is_frame_of(library, X):
-                _check_shape(X.shape, 1)
-                return kind(X)
-        if (module := sys.modules.get("scipy.sparse")) and module.issparse(X):
-            if not sparse:
-                raise TypeError("Sparse input is not supported. Pass X.toarray().")
-            _check_shape(X.shape, least_columns)
-            _check_type(X.dtype)
-            return SparseTable(X)
-        mask = np.asarray(X.mask) if isinstance(X, np.ma.MaskedArray) and X.mask.ndim else None
-        return _array_table(_as_array(X), mask, least_columns)
-    return _array_table(X, None, least_columns)
+    if type(X) is np.ndarray:
+        return _array_table(X, None, least_columns)
+    if _is_sliced_by_rows(X):
+        _check_shape(tuple(X.shape), 1)
+        stored = StoredTable(X, _in_memory)
+        return stored.in_memory() if stored.is_one_chunk else stored
+    return _in_memory(X, least_columns)
 
 
-def _is_frame_of(library: str, X: object) -> bool:
-    return isinstance(X, getattr(sys.modules.get(library), "DataFrame", ()))
+def _is_sliced_by_rows(X: Any) -> bool:
+    in_memory = isinstance(X, np.ndarray) or _is_sparse(X) or _frame_kind(X)
+    return not in_memory and hasattr(X, "__getitem__") and len(getattr(X, "shape", ())) == 2
+
+
+def _in_memory(X: Any, least_columns: int = 1) -> Table:
+    if kind := _frame_kind(X):
+        _check_shape(X.shape, 1)
+        return kind(X)
+    if _is_sparse(X):
+        _check_shape(X.shape, least_columns)
+        _check_type(X.dtype)
+        return SparseTable(X)
+    mask = np.asarray(X.mask) if isinstance(X, np.ma.MaskedArray) and X.mask.ndim else None
+    table = _array_table(_as_array(X), mask, least_columns)
+    if isinstance(X, np.memmap) and X.nbytes > _config.current().working_bytes:
+        table.disk_bytes = X.nbytes  # It is read in place, and the system fetches ahead.
+    return table
+
+
+def _is_sparse(X: object) -> bool:
+    return bool((module := sys.modules.get("scipy.sparse")) and module.issparse(X))
+
+
+def _frame_kind(X: object) -> Callable[[Any], Table] | None:
+    for library, kind in (("pandas", PandasTable), ("polars", PolarsTable)):
+        if isinstance(X, getattr(sys.modules.get(library), "DataFrame", ())):
+            return kind
+    return None
 
 
 def _as_array(X: Any) -> Array:
@@ -86,34 +110,65 @@ def _check_shape(shape: tuple[int, ...], least_columns: int) -> None:
         )
 
 
+def each_chunk(table: Table, visit: Callable[[slice, Table], None]) -> None:
+    """One pass. An error in it stops the reading at once."""
+    with _progress.one_pass(table.shape[0]) as advance, closing(table.chunks()) as chunks:
+        for rows, chunk in chunks:
+            visit(rows, chunk)
+            advance(chunk.shape[0])
+
+
 def row_blocks(table: Table) -> Iterator[tuple[slice, Array]]:
     """Blocks in float64, for the rare passes that need no kernel."""
     step = max(1, _BLOCK_ENTRIES // max(table.shape[1], 1))
-    for start in range(0, table.shape[0], step):
-        rows = slice(start, start + step)
-        yield rows, table.read(rows, EVERYTHING, FLOAT64)
+    for part, chunk in table.chunks():
+        for rows in runs(0, chunk.shape[0], step):
+            placed = slice(part.start + rows.start, part.start + rows.stop)
+            yield placed, chunk.read(rows, EVERYTHING, FLOAT64)
 
 
 def survey(table: Table, cure: str = _CURE) -> Array:
     """Each column's largest magnitude. Raises at the first NaN or infinity, naming its place."""
     peaks = np.zeros(table.shape[1])
-    for rows, block in row_blocks(table):
-        peaks = np.maximum(peaks, abs(block).max(axis=0))
-        if not np.isfinite(peaks).all():
-            row, column = np.argwhere(~np.isfinite(block))[0].tolist()
-            refuse_entry(table, rows.start + row, column, block[row, column], cure)
+
+    def visit(_: slice, chunk: Table) -> None:
+        (_survey_sparse if chunk.is_sparse else _survey_dense)(chunk, peaks, cure)
+
+    each_chunk(table, visit)
     return peaks
 
 
-def refuse_entry(table: Table, row: int, column: int, value: float, cure: str) -> NoReturn:
+def _survey_dense(table: Table, peaks: Array, cure: str) -> None:
+    for rows, block in row_blocks(table):
+        np.maximum(peaks, abs(block).max(axis=0), out=peaks)
+        if not np.isfinite(peaks).all():
+            row, column = np.argwhere(~np.isfinite(block))[0].tolist()
+            _refuse_entry(table, rows.start + row, column, block[row, column], cure)
+
+
+def _survey_sparse(table: Table, peaks: Array, cure: str) -> None:
+    step = _BLOCK_ENTRIES * table.shape[0] // max(table.n_stored, 1)
+    for rows in runs(0, table.shape[0], max(step, 1)):
+        block = table.sparse_rows(rows, FLOAT64).tocoo()
+        if not (finite := np.isfinite(block.data)).all():
+            entry = np.argmin(finite)
+            row, column = rows.start + int(block.row[entry]), int(block.col[entry])
+            _refuse_entry(table, row, column, block.data[entry], cure)
+        np.maximum.at(peaks, block.col, abs(block.data))
+
+
+def _refuse_entry(table: Table, row: int, column: int, value: float, cure: str) -> NoReturn:
     cause = "NaN (a missing value)" if np.isnan(value) else "infinity"
     raise ValueError(
-        f"The input contains {cause} in {table.label(column)}, first at row index {row}. {cure}"
+        f"The input contains {cause} in {table.label(column)}, first at row index "
+        f"{table.first_row + row}. {cure}"
     )
 
 
-def as_weights(weights: Any, length: int, name: str, each: str) -> Array | None:
-    """A float64 copy of weights that are finite, not negative and not all zero."""
+def as_weights(
+    weights: Any, length: int, name: str, each: str, *, needs_some: bool = True
+) -> Array | None:
+    """A float64 copy of weights that are finite, not negative and, by default, not all zero."""
     if weights is None:
         return None
     try:
@@ -133,6 +188,6 @@ def as_weights(weights: Any, length: int, name: str, each: str) -> Array | None:
         raise ValueError(
             f"{name} must be finite and not negative, but {each} {index} has {values[index]}."
         )
-    if not values.any():
+    if needs_some and not values.any():
         raise ValueError(f"Every weight in {name} is zero. Give some {each} a positive weight.")
     return values

@@ -1,16 +1,25 @@
 """What the solvers may ask of a source."""
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from fastpca._backends.interface import Backend
 from fastpca._sources.weights import RowWeights
 from fastpca._types import Array, DType
 
 
+class Layout(NamedTuple):
+    """What decides the cost of a source's passes, beside its shape."""
+
+    density: float = 1
+    is_sparse: bool = False
+    by_rows_only: bool = False
+    disk_bytes: float = 0  # Read in each pass.
+
+
 class Source(Protocol):
     """The matrix A of the accuracy contract, divided by ``2**exponent``.
 
-    `summarize` comes first. Each method from `gram` on reads the data once.
+    `summarize` comes first. Each method after `gram` reads the data once.
     """
 
     backend: Backend
@@ -18,6 +27,7 @@ class Source(Protocol):
     dtype: DType  # Of results.
     rows: RowWeights
     center: bool
+    layout: Layout
     passes: int
 
     # Known after `summarize`:

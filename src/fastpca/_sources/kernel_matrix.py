@@ -1,6 +1,5 @@
 """The centered kernel matrix of the training points, as the solvers see it."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +7,8 @@ import numpy as np
 from fastpca import _threads
 from fastpca._backends.interface import VECTOR_PADDING
 from fastpca._sources.passes import NotFiniteError
-from fastpca._sources.tiles import KernelTable, aligned_empty, length, runs, shaped
+from fastpca._sources.slices import aligned_empty, aligned_zeros, length, runs
+from fastpca._sources.tiles import KernelTable, shaped
 from fastpca._types import EPSILON, FLOAT64, Array
 
 MIRRORED_FLOPS = 5  # For one entry and one vector.
@@ -70,7 +70,7 @@ class KernelMatrix:
         """``vectors @ table``. The first pass finds the means too."""
         first_pass, count = self.passes == 0, len(vectors)
         shape = (self.size, -(-count // VECTOR_PADDING) * VECTOR_PADDING)
-        columns = _aligned_zeros(shape)
+        columns = aligned_zeros(shape, FLOAT64)
         columns[:, :count] = vectors.T
         if first_pass:
             self.diagonal = np.empty(self.size)
@@ -79,7 +79,7 @@ class KernelMatrix:
             n_threads = min(n_threads, max(self.size**2 * count // LEAST_SHARE, 1))
         # More parts than threads even out a slow core. Each has its own sums, in a fixed order.
         n_parts = n_threads * (2 if n_threads > 1 and self.size > 200 * count else 1)
-        sums = [_aligned_zeros(shape) for _ in range(n_parts)]
+        sums = [aligned_zeros(shape, FLOAT64) for _ in range(n_parts)]
         row_sums = np.zeros((n_parts, self.size * first_pass))
 
         def job(part: int) -> _threads.Job:
@@ -97,7 +97,7 @@ class KernelMatrix:
                     self.backend.add_mirrored_sums(entries, top, left, row_sums[part])
                 yield
 
-        _threads.run(map(job, range(n_parts)), n_threads)
+        _threads.run(map(job, range(n_parts)), n_threads, len(self.tiles))
         self.passes, self._held_are_filled = self.passes + 1, True
         for other in sums[1:]:
             sums[0] += other
@@ -128,7 +128,7 @@ class KernelMatrix:
             else:
                 upper[tile] = self.table.convert(*tile, self.table.dtype)
 
-        _threads.run([map(fill, [tile]) for tile in self.tiles], self.n_threads)
+        _threads.run([map(fill, [tile]) for tile in self.tiles], self.n_threads, len(self.tiles))
         self.passes, self.diagonal = self.passes + 1, upper.diagonal().copy()
         if centered:
             # The second time removes the rounding of the first means, which could pose as a value.
@@ -146,9 +146,3 @@ class KernelMatrix:
         lost = self.table.lost_offset
         sizes = (float(abs(entries + lost).sum()) for entries in (self.diagonal, self.means))
         return 0.75 * self.resolution * max(sizes)
-
-
-def _aligned_zeros(shape: tuple[int, int]) -> Array:
-    zeros = aligned_empty(math.prod(shape), FLOAT64).reshape(shape)
-    zeros[...] = 0
-    return zeros

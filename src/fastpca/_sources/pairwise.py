@@ -8,8 +8,9 @@ import numpy as np
 
 from fastpca._backends.interface import Backend
 from fastpca._errors import InvalidInputError
+from fastpca._sources.slices import length, runs
 from fastpca._sources.tables import EVERYTHING, Table
-from fastpca._sources.tiles import TILE_MULTIPLE, KernelTable, length, runs
+from fastpca._sources.tiles import TILE_MULTIPLE, KernelTable
 from fastpca._types import EPSILON, FLOAT64, Array, Block, DType, Formula
 
 # Points that have to be converted, or made dense, go through the kernels so many columns at a time.

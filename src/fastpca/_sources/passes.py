@@ -10,6 +10,7 @@ from fastpca import _threads
 from fastpca._backends.interface import Backend, Totals
 from fastpca._sources.inputs import row_blocks, survey
 from fastpca._sources.schedule import Load, Schedule, schedule
+from fastpca._sources.slices import runs
 from fastpca._sources.tables import EVERYTHING, Index, Selected, Table
 from fastpca._sources.weights import RowWeights
 from fastpca._types import FLOAT64, Array, Block, DType
@@ -33,7 +34,8 @@ def _cut(vector: Array | None, part: Index) -> Array | None:
 class Centered:
     """The matrix A that `Block` describes, with a whole table as its values.
 
-    Passes work in the precision `dtype`, which the terms must have too.
+    Passes work in the precision `dtype`, which the terms must have too. `cancelling` lists the
+    columns whose shift is large beside their spread, if they are known.
     """
 
     def __init__(
@@ -45,9 +47,14 @@ class Centered:
         remainder: Array | None = None,
         scale: Array | None = None,
         roots: Array | None = None,
+        cancelling: Array | None = None,
     ) -> None:
         self.table, self.backend, self.dtype = table, backend, dtype
         self.shift, self.remainder, self.scale, self.roots = shift, remainder, scale, roots
+        self.cancelling = cancelling
+
+    def terms(self) -> tuple[Array | None, ...]:
+        return self.shift, self.remainder, self.scale, self.roots
 
     def rows(self, rows: slice) -> Block:
         values = self.table.read(rows, EVERYTHING, self.dtype)
@@ -62,7 +69,7 @@ class Centered:
         """These columns, in this order."""
         shift, remainder = _cut(self.shift, columns), _cut(self.remainder, columns)
         table, scale = Selected(self.table, columns), _cut(self.scale, columns)
-        return Centered(table, self.backend, self.dtype, shift, remainder, scale, self.roots)
+        return type(self)(table, self.backend, self.dtype, shift, remainder, scale, self.roots)
 
     def _schedule(
         self, flops_per_entry: float, *, by_columns: bool = False, copies: bool = False, **load: Any
@@ -82,7 +89,7 @@ class Centered:
                 yield
 
         jobs = [job(part, band) for band in plan.bands for part in range(len(plan.parts))]
-        _threads.run(jobs, plan.n_threads)
+        _threads.run(jobs, plan.n_threads, len(plan.bands) * sum(map(len, plan.parts)))
 
     def totals(self, *, products: bool, by_columns: bool = False) -> Totals:
         """The moments and perhaps the scatter matrix A'A, or by columns the Gram matrix AA'."""
@@ -111,6 +118,20 @@ class Centered:
         for other in totals[1:]:
             totals[0].merge(other)
         return totals[0]
+
+    def gram_panel(self) -> int | None:
+        """How many rows each pass of `gram` takes, if the table cannot be read by columns."""
+        return None
+
+    def gram(self) -> Array:
+        """The lower triangle of AA'."""
+        if (height := self.gram_panel()) is None:
+            return self.totals(products=True, by_columns=True).matrix()
+        n = self.table.shape[0]
+        gram = np.empty((n, n))
+        for rows in runs(0, n, height):
+            gram[:, rows] = self.project(self.backend.standardize(self.rows(rows)))
+        return gram
 
     def project(
         self, vectors: Array, factors: Array | None = None, offsets: Array | None = None
@@ -227,14 +248,14 @@ class Centered:
             survey(self.table)
         return within, beyond
 
-    def triangle(self) -> Array:
-        """The square R factor of A, by Householder steps."""
+    def triangle(self, start: Array | None = None) -> Array:
+        """The square R factor of A, stacked on any `start`, which it spends."""
         width = self.table.shape[1]
         # Householder steps run at a fraction of the rate of a product.
         plan = self._schedule(
             8 * width + 64, copies=True, part_bytes=8 * width**2, least_step=min(4 * width, 1024)
         )
-        triangles: list[Array | None] = [None] * len(plan.parts)
+        triangles: list[Array | None] = [start] + [None] * (len(plan.parts) - 1)
 
         def extend(part: int, rows: slice, band: range | None) -> None:
             triangles[part] = self.backend.extend_triangle(triangles[part], self.rows(rows))
@@ -252,10 +273,10 @@ class Centered:
         """A itself, row-major."""
         out = np.empty(self.table.shape, self.dtype)
 
-        def fill(part: int, columns: slice, band: range | None) -> None:
-            out[:, columns] = self.backend.standardize(self.columns(columns))
+        def fill(part: int, rows: slice, band: range | None) -> None:
+            out[rows] = self.backend.standardize(self.rows(rows))
 
-        self._each_step(self._schedule(0, by_columns=True, copies=True), fill)
+        self._each_step(self._schedule(0, copies=True), fill)
         return out
 
 

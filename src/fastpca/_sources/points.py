@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastpca._backends.interface import Backend
-from fastpca._sources.inputs import refuse_entry, row_blocks, survey
+from fastpca._sources.inputs import row_blocks, survey
 from fastpca._sources.passes import Centered, NotFiniteError, plain_mean
 from fastpca._sources.sparse import SparseTable
 from fastpca._sources.tables import EVERYTHING, ArrayTable, Index, Table
@@ -23,8 +23,8 @@ def require_usable(table: Table, kernel: str, backend: Backend) -> None:
 
 def require_finite(table: Table, backend: Backend) -> None:
     if isinstance(table, SparseTable):
-        if (place := _first(table, ~np.isfinite(table.matrix.data))) is not None:
-            refuse_entry(table, *place, CURE)
+        if not np.isfinite(table.values).all():
+            survey(table, CURE)
         return
     try:
         if table.shape[1]:
@@ -109,7 +109,7 @@ class Normalized(Table):
     """A table with each row divided by its length. A row of zeros stays so."""
 
     def __init__(self, table: Table) -> None:
-        self.table, self.is_sparse = table, table.is_sparse
+        self.table, self.is_sparse, self.n_stored = table, table.is_sparse, table.n_stored
         self.shape, self.dtype, self.resolution = table.shape, table.dtype, table.resolution
         self.lengths = np.ones(table.shape[0])
         # Through the largest entry, so that no square overflows or vanishes.

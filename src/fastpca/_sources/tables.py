@@ -1,12 +1,15 @@
 """Tables: the user's data as it is stored, read in blocks and converted on the way."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Generator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fastpca._errors import InvalidInputError
-from fastpca._types import EPSILON, FLOAT32, FLOAT64, Array, DType
+from fastpca._types import EPSILON, FLOAT32, FLOAT64, Array, DType, SparseBlock
 
 Index = slice | Array
 EVERYTHING = slice(None)
@@ -24,6 +27,14 @@ class Table(ABC):
     resolutions: Array | None = None  # By column, if they differ.
     array: Array | None = None  # The whole table, if kernels can read it where it lies.
     is_sparse = False
+    n_stored = 0  # Entries, if it is sparse.
+    is_stored = False  # Whether it must be read by `chunks`.
+    disk_bytes = 0.0  # What each pass reads from a disk.
+    first_row = 0  # Its place in the user's data, if it is a chunk.
+
+    @property
+    def density(self) -> float:
+        return self.n_stored / math.prod(self.shape) if self.is_sparse else 1
 
     @abstractmethod
     def convert(self, rows: Index, columns: Index, dtype: DType) -> Array:
@@ -33,11 +44,24 @@ class Table(ABC):
         """How an error names a column."""
         return f"column {column}"
 
-    def sparse_rows(self, rows: slice, dtype: DType) -> Any:
-        """A new CSR block, with sorted indices and no duplicates."""
+    def chunks(self) -> Generator[tuple[slice, "Table"], None, None]:
+        """Its rows in order, as tables in memory."""
+        yield slice(0, self.shape[0]), self
+
+    def in_memory(self) -> "Table":
+        return self
+
+    def sparse_block(self, rows: slice, *, unique: bool = False) -> SparseBlock:
+        """In place where possible. With `unique`, no entry is stored twice."""
         from scipy.sparse import csr_array  # Slow to import, and dense fits have no use for it.
 
-        return csr_array(self.read(rows, EVERYTHING, dtype))
+        return SparseBlock.of(csr_array(self.read(rows, EVERYTHING, self.dtype)))
+
+    def sparse_rows(self, rows: slice, dtype: DType) -> Any:
+        """A new CSR block, with sorted indices and no duplicates."""
+        block = self.sparse_block(rows).to_scipy().tocsr()
+        block.sum_duplicates()
+        return block.astype(dtype, copy=False)
 
     def in_place(self, dtype: DType) -> bool:
         return self.array is not None and self.dtype == dtype
@@ -104,38 +128,77 @@ def resolution_of(stored: DType) -> float:
     return max(float(np.finfo(stored).eps) if stored.kind == "f" else 0, EPSILON[FLOAT64])
 
 
-class Selected(Table):
+class _View(Table):
+    """Another table's rows, with their columns changed."""
+
+    def __init__(self, table: Table) -> None:
+        self.table, self.shape, self.dtype = table, table.shape, table.dtype
+        self.resolution, self.resolutions = table.resolution, table.resolutions
+        self.is_sparse, self.n_stored = table.is_sparse, table.n_stored
+        self.is_stored, self.disk_bytes = table.is_stored, table.disk_bytes
+        self.first_row = table.first_row
+
+    @abstractmethod
+    def of(self, table: Table) -> Table:
+        """The same view of other rows."""
+
+    def chunks(self) -> Generator[tuple[slice, Table], None, None]:
+        for rows, chunk in self.table.chunks():
+            yield rows, self if chunk is self.table else self.of(chunk)
+
+
+class Selected(_View):
     """Some columns of a table, in a given order."""
 
     def __init__(self, table: Table, columns: Array) -> None:
-        self.table, self.columns = table, columns
-        self.shape = (table.shape[0], len(columns))
-        self.dtype, self.resolution = table.dtype, table.resolution
+        super().__init__(table)
+        self.columns, self.shape = columns, (table.shape[0], len(columns))
         self.resolutions = None if table.resolutions is None else table.resolutions[columns]
+
+    def of(self, table: Table) -> Table:
+        return Selected(table, self.columns)
 
     def convert(self, rows: Index, columns: Index, dtype: DType) -> Array:
         chosen, whole = self.columns[columns], self.table.array
-        if isinstance(rows, slice) and not (whole is not None and whole.flags.c_contiguous):
+        if self.is_sparse or (
+            isinstance(rows, slice) and not (whole is not None and whole.flags.c_contiguous)
+        ):
             return self.table.read(rows, chosen, dtype)
         # From contiguous rows, take is several times faster than indexing.
         block = self.table.read(rows, EVERYTHING, self.dtype).take(chosen, axis=1)
         return block.astype(dtype, copy=False)
 
+    @cached_property
+    def _places(self) -> Array:
+        places = np.full(self.table.shape[1], -1, np.int32)
+        places[self.columns] = np.arange(len(self.columns))
+        return places
+
+    def sparse_block(self, rows: slice, *, unique: bool = False) -> SparseBlock:
+        return self.table.sparse_block(rows, unique=unique).with_columns(self.columns, self._places)
+
     def label(self, column: int) -> str:
         return self.table.label(int(self.columns[column]))
 
 
-class Rescaled(Table):
+class Rescaled(_View):
     """A table with each column divided, exactly, by a power of two."""
 
     def __init__(self, table: Table, exponents: Array) -> None:
-        self.table, self.factors = table, np.ldexp(1.0, -exponents)
-        self.shape, self.dtype, self.resolution = table.shape, table.dtype, table.resolution
-        self.resolutions = table.resolutions
+        super().__init__(table)
+        self.exponents, self.factors = exponents, np.ldexp(1.0, -exponents)
+
+    def of(self, table: Table) -> Table:
+        return Rescaled(table, self.exponents)
 
     def convert(self, rows: Index, columns: Index, dtype: DType) -> Array:
         block = self.table.read(rows, columns, FLOAT64) * self.factors[columns]
         return block.astype(dtype, copy=False)
+
+    def sparse_block(self, rows: slice, *, unique: bool = False) -> SparseBlock:
+        block = self.table.sparse_rows(rows, FLOAT64)
+        block.data *= self.factors[block.indices]
+        return SparseBlock.of(block)
 
     def label(self, column: int) -> str:
         return self.table.label(column)

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastpca import _config, _threads
 from fastpca._backends.interface import Backend
+from fastpca._sources.slices import aligned_empty, length, runs, within
 from fastpca._sources.tables import EVERYTHING, Index, Table
 from fastpca._types import Array, Block, DType
 
@@ -14,7 +15,6 @@ from fastpca._types import Array, Block, DType
 TILE_HEIGHT, TILE_WIDTH = 384, 1440
 # Every instruction set's register tile divides it.
 TILE_MULTIPLE = 48
-CACHE_LINE = 64
 
 
 class KernelTable(Table):
@@ -72,7 +72,8 @@ class KernelTable(Table):
                 yield
             out[rows] = sums
 
-        _threads.run(map(job, runs(0, n_rows, height)), n_threads)
+        bands = runs(0, n_rows, height)
+        _threads.run(map(job, bands), n_threads, len(bands) * math.ceil(n_columns / width))
         return out
 
     def diagonal(self) -> Array:
@@ -89,25 +90,6 @@ def _in_multiples(size: float) -> int:
     return max(int(size / TILE_MULTIPLE), 1) * TILE_MULTIPLE
 
 
-def within(part: slice, size: int) -> slice:
-    return slice(*part.indices(size)[:2])
-
-
-def length(part: slice) -> int:
-    return part.stop - part.start
-
-
-def runs(start: int, stop: int, step: int) -> list[slice]:
-    return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
-
-
 def shaped(entries: Array, rows: slice, columns: slice) -> Array:
     """The first entries, as a tile."""
     return entries[: length(rows) * length(columns)].reshape(length(rows), length(columns))
-
-
-def aligned_empty(size: int, dtype: DType) -> Array:
-    """A vector that starts on a cache line, as NumPy's need not."""
-    entries = np.empty(size + CACHE_LINE, dtype)
-    first = -entries.__array_interface__["data"][0] % CACHE_LINE // entries.itemsize
-    return entries[first : first + size]

@@ -17,6 +17,7 @@ class RowWeights(NamedTuple):
     effective_count: float  # The sample size, for statistical rules.
     unit: float = 1.0
     roots: Array | None = None
+    pairs: float = 0.0  # The total, less the sum of squares over it. Only if there are roots.
 
     @staticmethod
     def of(n_rows: int, weights: Array | None) -> "RowWeights":
@@ -30,10 +31,19 @@ class RowWeights(NamedTuple):
         weights[heaviest] = 0
         rest, rest_squared = float(weights.sum()), float(np.einsum("i,i", weights, weights))
         weights[heaviest], total = 1, 1 + rest
-        freedom = max((1 - 1 / unit) + rest, (rest * (2 + rest) - rest_squared) / total) or total
+        pairs = (rest * (2 + rest) - rest_squared) / total
+        freedom = max((1 - 1 / unit) + rest, pairs) or total
         effective_count = total / min(1 / unit, (1 + rest_squared) / total)
         n_positive, roots = int(np.count_nonzero(weights)), np.sqrt(weights, out=weights)
-        return RowWeights(n_positive, total, freedom, effective_count, unit, roots)
+        return RowWeights(n_positive, total, freedom, effective_count, unit, roots, pairs)
+
+    def part(self, rows: slice) -> "RowWeights":
+        """Of some rows, with only what a pass needs."""
+        if self.roots is None:
+            return RowWeights.of(rows.stop - rows.start, None)
+        roots = self.roots[rows]
+        total = float(np.einsum("i,i", roots, roots))
+        return self._replace(n_positive=int(np.count_nonzero(roots)), total=total, roots=roots)
 
     def sample(self, size: int) -> tuple[Index, Array | None, float]:
         """At most `size` rows spread evenly by weight, and their roots and total weight."""

@@ -1,4 +1,4 @@
-"""A dense table as the solvers see it: centered, scaled and weighted, in units that are safe."""
+"""A table as the solvers see it: centered, scaled and weighted, in units that are safe."""
 
 import math
 
@@ -6,14 +6,17 @@ import numpy as np
 
 from fastpca._backends.interface import Backend, Summary
 from fastpca._sources.inputs import survey
+from fastpca._sources.interface import Layout
+from fastpca._sources.matrices import matrix_of
 from fastpca._sources.passes import Centered, NotFiniteError
-from fastpca._sources.tables import EVERYTHING, Rescaled, Table
+from fastpca._sources.sparse_passes import MOST_CANCELLED
+from fastpca._sources.summaries import about_zero, summarize
+from fastpca._sources.tables import Rescaled, Table
 from fastpca._sources.weights import RowWeights
-from fastpca._types import FLOAT32, FLOAT64, Array, Block, DType
+from fastpca._types import FLOAT32, FLOAT64, Array, DType
 
 # Sums of squares in this range leave room for every product that the solvers form.
 SAFE_SQUARES = {FLOAT32: (1e-22, 1e28), FLOAT64: (1e-120, 1e120)}
-PILOT_ENTRIES = 1 << 16
 
 
 def split_mean(mean: Array, remainder: Array, dtype: DType) -> tuple[Array, Array]:
@@ -24,7 +27,7 @@ def split_mean(mean: Array, remainder: Array, dtype: DType) -> tuple[Array, Arra
     return rounded, ((mean - rounded) + remainder).astype(dtype)
 
 
-class DenseSource:
+class TableSource:
     """A `Source` for a table. That protocol documents its attributes and methods."""
 
     _mean: Array
@@ -49,6 +52,7 @@ class DenseSource:
         self.table, self.backend, self.rows = table, backend, rows
         self.feature_weight, self.center, self.standardize = feature_weight, center, standardize
         self.shape, self.dtype = table.shape, table.dtype
+        self.layout = Layout(table.density, table.is_sparse, table.is_stored, table.disk_bytes)
         self.passes = 0
         self.exponent = 0
         self._deviations: Array | None = None
@@ -60,25 +64,24 @@ class DenseSource:
         if precision is self.precision and scatter <= (self.scatter is not None):
             return
         self.scatter = None
-        summary = self._read_safely(
-            precision, scatter, None if self.precision is None else self._mean
-        )
-        # A pilot far from the mean cancels digits, which products can spare less than moments.
-        if summary.retained < (1 / 4 if scatter else 1 / 32):
-            summary = self._read_safely(precision, scatter, summary.mean)
+        summary = self._read_safely(precision, scatter)
         self.precision, self.scatter, self.squares = precision, summary.scatter, summary.squares
-        self._mean, self._remainder = summary.mean, summary.remainder
+        self._mean, self._remainder, self._unscaled = (
+            summary.mean,
+            summary.remainder,
+            summary.squares,
+        )
         if self.standardize or self.feature_weight is not None or self._exponents is not None:
             self._apply_scale(summary.mean)
         least, self.widest, self.total = self.backend.extent(self.squares)
         self.live = None if least > 0 else np.flatnonzero(self.squares)
         n_live = self.shape[1] if self.live is None else len(self.live)
-        self.rank_bound = min(self.rows.n_positive - self.center, n_live)
+        self.rank_bound = min(self.rows.n_positive - self.center, self.shape[0], n_live)
 
-    def _read_safely(self, precision: DType, products: bool, near: Array | None) -> Summary:
+    def _read_safely(self, precision: DType, products: bool) -> Summary:
         least, greatest = SAFE_SQUARES[self.dtype]
         try:
-            summary = self._read(precision, products, near)
+            summary = self._read(precision, products)
             in_range = summary.least_read >= least and summary.total_read <= greatest
             if in_range or self._exponents is not None:
                 return summary
@@ -87,27 +90,13 @@ class DenseSource:
         self.passes += 1
         self._exponents = np.frexp(survey(self.table))[1].clip(-1000, 1000)
         self.table = Rescaled(self.table, self._exponents)
-        return self._read(precision, products, None)
+        return self._read(precision, products)
 
-    def _read(self, precision: DType, products: bool, near: Array | None) -> Summary:
-        shift = None
-        if self.center:
-            shift = self._pilot_mean(precision) if near is None else near
-            shift = shift.astype(precision, copy=False)
-        self.passes += 1
-        shifted = Centered(self.table, self.backend, precision, shift, roots=self._roots(precision))
-        return Summary(*shifted.totals(products=products).summarize(shift, self.rows.total))
-
-    def _pilot_mean(self, precision: DType) -> Array:
-        """The mean of a few rows. Summed about one of them, it is exact for a constant column."""
-        n, d = self.shape
-        rows, roots, weight = self.rows.sample(min(max(n // 32, PILOT_ENTRIES // d, 4), 256))
-        values = self.table.read(rows, EVERYTHING, precision)
-        first, totals = values[0].copy(), self.backend.totals(self.shape[1], False)
-        roots = None if roots is None else roots.astype(precision)
-        if not totals.add_rows(Block(values, first, roots=roots)):
-            raise NotFiniteError
-        return totals.summarize(first, weight)[0]
+    def _read(self, precision: DType, products: bool) -> Summary:
+        summary, passes = summarize(self.table, self.rows, precision, products, self.backend)
+        self.passes += passes
+        self._about_mean = summary._replace(scatter=None)
+        return summary if self.center else about_zero(summary, self.rows.total)
 
     def _apply_scale(self, mean: Array) -> None:
         """Combine standardizing, feature weights and units, so that the widest column is near 1."""
@@ -135,18 +124,25 @@ class DenseSource:
     def _roots(self, precision: DType) -> Array | None:
         return None if self.rows.roots is None else self.rows.roots.astype(precision, copy=False)
 
-    def _matrix(self, precision: DType) -> Centered:
+    def _matrix(self, precision: DType, *, center: bool | None = None) -> Centered:
         """A, for one more pass."""
         self.passes += 1
-        shift = remainder = None
-        if self.center:
-            shift, remainder = split_mean(self._mean, self._remainder, precision)
+        shift = remainder = cancelling = None
+        if self.center if center is None else center:
+            mean, remainder, squares, *_ = self._about_mean
+            shift, remainder = split_mean(mean, remainder, precision)
+            if self.table.is_sparse:
+                cancelling = np.flatnonzero(
+                    self.rows.total * mean**2 > (MOST_CANCELLED - 1) * squares
+                )
         scale = None if self._scale is None else self._scale.astype(precision, copy=False)
-        roots = self._roots(precision)
-        return Centered(self.table, self.backend, precision, shift, remainder, scale, roots)
+        terms = (shift, remainder, scale, self._roots(precision), cancelling)
+        return matrix_of(self.table, self.backend, precision, *terms)
 
     def gram(self, precision: DType) -> Array:
-        return self._matrix(precision).totals(products=True, by_columns=True).matrix()
+        matrix = self._matrix(precision)
+        self.passes += (self.shape[0] - 1) // (matrix.gram_panel() or self.shape[0])
+        return matrix.gram()
 
     def triangle(self) -> Array:
         return self._matrix(FLOAT64).triangle()
@@ -175,6 +171,17 @@ class DenseSource:
     def residual(self, vectors: Array) -> float:
         return float(self._matrix(FLOAT64).distances(vectors, np.zeros(len(vectors)))[1].sum())
 
+    def spread_along(self, vectors: Array, values: Array) -> tuple[Array, float]:
+        """For uncentered components, their scores' squares about the mean, and those of A."""
+        scale = 1 if self._scale is None else self._scale
+        mean, total = self._about_mean.mean * scale, (self._about_mean.squares * scale**2).sum()
+        squares = values - self.rows.total * np.einsum("ij,j->i", vectors, mean) ** 2
+        if (cancels := 16 * squares < values).any():
+            matrix = self._matrix(FLOAT64, center=True)
+            products, _ = matrix.score_products(vectors[cancels].astype(FLOAT64), False)
+            squares[cancels] = products.diagonal()
+        return squares, float(total)
+
     def storage_noise(self) -> Array:
         stored = self.squares + self.rows.total * self._scaled_mean() ** 2
         # However large a constant column is, it is rounded the same way in every row.
@@ -201,3 +208,12 @@ class DenseSource:
     def deviations(self) -> Array | None:
         """What standardizing divides by, in the user's units."""
         return None if self._deviations is None else self._deviations.astype(self.dtype)
+
+    def norms(self) -> Array:
+        """Of the weighted columns before any scale, in the user's units."""
+        norms = np.sqrt(self._unscaled) * math.sqrt(self.rows.unit)
+        return norms if self._exponents is None else np.ldexp(norms, self._exponents)
+
+    @property
+    def is_rescaled(self) -> bool:
+        return self._exponents is not None
