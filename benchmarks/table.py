@@ -6,6 +6,7 @@ import timeit
 from functools import partial
 
 import numpy as np
+import scipy.sparse
 from suite.workloads import FITS, IMPLEMENTATIONS, TRANSFORMS
 
 EXPONENTIAL_FLOPS, KRYLOV_VECTORS = 30, 8
@@ -27,6 +28,9 @@ def race(workload, X, rows):
 def floor(model, X, rows, gflops, bandwidth):
     """Seconds for the route's flops at the peak rate, or for its reads if they take longer."""
     (n, d), k, small = X.shape, len(model.get_feature_names_out()), min(X.shape)
+    if scipy.sparse.issparse(X):
+        passes = 1 if rows else model.solver_report_.passes
+        return passes * (X.data.nbytes + X.indices.nbytes) / bandwidth / 1e9
     rate, read = gflops * 1e9 * 8 / X.itemsize, X.nbytes / bandwidth / 1e9
     if hasattr(model, "eigenvalues_"):
         entry = (2 * d + EXPONENTIAL_FLOPS) / rate
@@ -57,10 +61,13 @@ def main():
         X = workload.data()
         model, seconds = workload.model("native").fit(X), race(workload, X, rows)
         ours, least = seconds["native"], floor(model, X, rows, machine.gflops, machine.bandwidth)
-        data = f"{rows or len(X):,} x {X.shape[1]:,}" + (", float32" if X.itemsize == 4 else "")
+        data = f"{rows or X.shape[0]:,} x {X.shape[1]:,}" + ", float32" * (X.dtype == "float32")
+        layout = (
+            f", {X.format.upper()}" if workload.draws else ", Fortran" * (workload.order == "F")
+        )
         cells = [
             name,
-            data + (", Fortran" if workload.order == "F" else ""),
+            data + layout,
             workload.n_components or "all",
             "transform" if rows else model.solver_report_.route,
             f"{ours * 1e3:.3g}",

@@ -6,18 +6,19 @@ import pytest
 
 import fastpca
 
-SPARSE = ("sparse input is not supported", "Sparse input is not supported")
 WORDING = ("matches the wording of an error", "Regex pattern did not match")
 
 # Only these tests may fail: for this reason, and with this in the error.
 EXCUSES = {
-    "test_pca_sparse": SPARSE,
-    "test_pca_sparse_fit_transform": SPARSE,
-    "test_sparse_pca_auto_arpack_singular_values_consistency": SPARSE,
     "test_sparse_pca_solver_error": WORDING,
     "test_pca_validation": WORDING,
     "test_n_components_mle_error": WORDING,
     "test_fit_mle_too_few_samples": WORDING,
+    "test_incremental_pca_validation": WORDING,
+    "test_incremental_pca_sparse": (
+        "lifted: partial_fit takes sparse rows",
+        "NOT RAISE.*TypeError",
+    ),
     "test_pca_svd_solver_auto": ("reads a private name", "_fit_svd_solver"),
     "test_n_components_none": ("corrected: arpack keeps every component", r"assert 4 == 3\b"),
     "test_pca_score": ("corrected: whitening leaves the score alone", r"assert (\S{12})\d* > \1"),
@@ -28,7 +29,7 @@ EXCUSES = {
 
 @pytest.fixture(autouse=True)
 def _swap(request, monkeypatch):
-    for name in ("PCA", "KernelPCA"):
+    for name in ("PCA", "KernelPCA", "IncrementalPCA", "TruncatedSVD"):
         monkeypatch.setattr(request.module, name, getattr(fastpca, name), raising=False)
 
 

@@ -1,5 +1,7 @@
 """Answers that owe nothing to fastpca, and data with a known spectrum."""
 
+import tracemalloc
+
 import mpmath
 import numpy as np
 
@@ -75,3 +77,24 @@ def precise_variances(X):
         products = mpmath.matrix([[mpmath.fdot(a, b) for b in lines] for a in lines])
         values = mpmath.eigsy(products, eigvals_only=True)
         return np.sort([float(value / (n - 1)) for value in values])[::-1]
+
+
+def assert_same_fit(found, expected, tolerance=1e-9):
+    """For spectra with gaps, so that components compare one by one."""
+    for name in ("explained_variance_", "explained_variance_ratio_", "noise_variance_", "mean_"):
+        ours, theirs = getattr(found, name), getattr(expected, name)
+        assert np.asarray(ours).dtype == np.asarray(theirs).dtype
+        floor = tolerance * 1e-3 * np.max(abs(theirs))
+        np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=floor, err_msg=name)
+    real = expected.explained_variance_ > tolerance * expected.explained_variance_[0]
+    np.testing.assert_allclose(
+        found.components_[real], expected.components_[real], rtol=0, atol=100 * tolerance
+    )
+
+
+def peak_bytes(call, *args):
+    tracemalloc.start()
+    call(*args)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak

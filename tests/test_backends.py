@@ -11,7 +11,7 @@ from oracle import SPECTRA
 from fastpca._backends import reference
 from fastpca._backends.interface import Summary
 from fastpca._build import NATIVE
-from fastpca._types import Block, Formula
+from fastpca._types import Block, Formula, SparseBlock
 
 if NATIVE:
     from fastpca._backends import native
@@ -161,6 +161,33 @@ def test_pairwise(under, n, m, d, term, shape, dtype):
     assert_near(out, expected, 30 * np.finfo(dtype).eps)
 
 
+@given(sizes, sizes, st.sampled_from([8, 16, 56, 136]), *map(st.sampled_from, ("fd", "?bHiLqfdg")))
+def test_sparse_blocks(under, n, d, count, precision, stored):
+    rng, backend = np.random.default_rng([n, d]), under.backend
+    X = (rng.integers(1, 9, (n, d)) * (rng.random((n, d)) < rng.random())).astype(stored)
+    matrix = rng.choice([scipy.sparse.csr_array, scipy.sparse.csc_array])(X)
+    matrix.indices = matrix.indices.astype(rng.choice(["i4", "i8"]))
+    block, X, top = SparseBlock.of(matrix), X.astype(float), int(rng.integers(n))
+    assert backend.sparse_order(block.indices, matrix.indptr.astype(np.intp), n + d) == (
+        True,
+        False,
+    )
+    if block.by_columns:
+        begins, X = backend.sparse_cut(block.indices, block.begins, block.ends, top), X[top:]
+        block = block._replace(begins=begins, shape=X.shape, first_index=top)
+    for transpose, M in enumerate([X, X.T]):
+        dense = rng.standard_normal((M.shape[1], count)).astype(precision)
+        out = np.ones((len(M), count), precision)
+        backend.add_sparse_product(block, dense, out, bool(transpose))
+        assert_near(out, 1 + M @ dense, 30 * np.finfo(precision).eps)
+    lines, weights = X.T if block.by_columns else X, rng.random(len(X))
+    assert_array_equal(backend.sparse_dense(block, None, lines.shape[1], out.dtype), lines)
+    assert_near(backend.sparse_moments(block, weights), weights @ np.array([X, X * X, X]), 1e-14)
+    scatter = np.zeros((d, d))
+    backend.add_sparse_scatter(scipy.sparse.csr_array(X[:300]), scatter)
+    assert_array_equal(np.tril(scatter), np.tril(X[:300].T @ X[:300]))
+
+
 @pytest.mark.parametrize("term", TERMS)
 @pytest.mark.parametrize("n", [1, 40])
 def test_sparse_pairwise_keeps_the_digits_of_close_rows(under, term, n, rng):
@@ -196,6 +223,10 @@ def test_double_centering_and_cholesky(under, size, rng):
         lower = under.array(np.asfortranarray(np.tril(sign * S)))
         solved = under.backend.cholesky_solve(lower, under.array(targets))
         assert (solved is None) if sign < 0 else np.allclose(np.asarray(solved) @ S, targets)
+    factor, condition = under.backend.cholesky(under.array(np.tril(S)))
+    assert_near(np.asarray(factor), np.linalg.cholesky(S).T, 1e-13)
+    assert 0.3 < condition / np.linalg.cond(S, 1) < 1.001
+    assert under.backend.cholesky(under.array(-S)) is None
 
 
 @pytest.mark.parametrize("shape", [(5, 9), (300, 40)], ids=str)

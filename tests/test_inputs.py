@@ -149,7 +149,7 @@ BAD_DATA = {
     "ragged": ([[1, 2], [3]], ValueError, "one length"),
     "no rows": (np.ones((0, 3)), ValueError, "empty.*0 sample"),
     "no columns": (pd.DataFrame(index=range(3)), ValueError, "empty.*0 feature"),
-    "sparse": (scipy.sparse.eye_array(3), TypeError, "Sparse.*toarray"),
+    "sparse, complex": (scipy.sparse.eye_array(3) * 1j, ValueError, "Complex"),
 }
 
 

@@ -1,7 +1,5 @@
 """Kernel PCA's accuracy: every kernel, route, kind of input and hard case."""
 
-import tracemalloc
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +7,7 @@ import scipy.sparse
 from hypothesis import given, settings, strategies as st
 from kernel_oracle import KERNELS, assert_kernel_contract, centered, expected_scores, kernel_matrix
 from numpy.testing import assert_allclose, assert_array_equal
+from oracle import peak_bytes
 from scipy.spatial.distance import pdist
 from sklearn.exceptions import PositiveSpectrumWarning
 from sklearn.gaussian_process.kernels import Matern, WhiteKernel
@@ -343,14 +342,6 @@ def test_the_variance_ratios_are_shares_of_the_trace(kernel, solver, rng):
     model = KernelPCA(3, kernel=kernel, eigen_solver=solver).fit(X)
     trace = centered(kernel_matrix(kernel, X)).trace()
     assert_allclose(model.explained_variance_ratio_, model.eigenvalues_ / trace)
-
-
-def peak_bytes(call, *args):
-    tracemalloc.start()
-    call(*args)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
 
 
 def test_memory(backend, rng):

@@ -30,6 +30,7 @@ LAYERS = [
     "_solvers",
     "_decompose",
     "_kernel_pca",
+    "_stream",
     "_estimators",
 ]
 ABOVE_ALL = {"__init__", "_show_config"}

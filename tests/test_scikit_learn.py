@@ -1,4 +1,4 @@
-"""fastpca.PCA in scikit-learn's place."""
+"""The linear estimators in scikit-learn's place."""
 
 import inspect
 
@@ -16,7 +16,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fastpca import PCA
+from fastpca import PCA, IncrementalPCA, TruncatedSVD
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -27,19 +27,24 @@ pytestmark = pytest.mark.usefixtures("backend")
         PCA(2),
         PCA(2, whiten=True, standardize=True, svd_solver="full"),
         PCA(2, svd_solver="randomized", iterated_power=30, random_state=0),
+        IncrementalPCA(2),
+        IncrementalPCA(2, whiten=True, standardize=True),
+        TruncatedSVD(1),
     ]
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-def test_the_same_parameters_and_members():
-    ours, theirs = (inspect.signature(c).parameters for c in (PCA, sklearn.decomposition.PCA))
+@pytest.mark.parametrize("kind", [PCA, IncrementalPCA, TruncatedSVD])
+def test_the_same_parameters_and_members(kind):
+    peer = getattr(sklearn.decomposition, kind.__name__)
+    ours, theirs = (inspect.signature(c).parameters for c in (kind, peer))
     for name, parameter in theirs.items():
-        assert (ours[name].default, ours[name].kind) == (parameter.default, parameter.kind)
+        default = "auto" if name == "algorithm" else parameter.default
+        assert (ours[name].default, ours[name].kind) == (default, parameter.kind)
     X = load_iris(as_frame=True).data
-    members = {name for name in dir(sklearn.decomposition.PCA().fit(X)) if name[0] != "_"}
-    assert members <= set(dir(PCA().fit(X)))
+    assert {name for name in dir(peer().fit(X)) if name[0] != "_"} <= set(dir(kind().fit(X)))
 
 
 @pytest.mark.parametrize("k", [None, 3, 0.999, "mle"])

@@ -3,7 +3,9 @@
 import tracemalloc
 from functools import lru_cache, partial
 
-from .workloads import FITS, IMPLEMENTATIONS, LARGE_FITS, TRANSFORMS
+import numpy as np
+
+from .workloads import FITS, IMPLEMENTATIONS, LARGE_FITS, SMOKE, TRANSFORMS
 
 
 # asv counts setup when it chooses how many calls to time, so only the first setup may be slow.
@@ -49,6 +51,26 @@ class LargeFit(_Call):
 
     def setup(self, name, implementation):
         self.call = _prepare(LARGE_FITS[name], implementation)
+
+
+class PartialFit(_Call):
+    """200 batches, and then the components."""
+
+    param_names = ("rows in a batch", "implementation")
+    params = ([20] if SMOKE else [20, 1000], IMPLEMENTATIONS)
+
+    def setup(self, size, implementation):
+        workload = FITS["stream"]._replace(rows=200 * size)
+        X = workload.data()
+        batches = np.split(X, len(X) // size)
+
+        def call():
+            model = workload.model(implementation)
+            for batch in batches:
+                model.partial_fit(batch)
+            return model.components_
+
+        self.call = call
 
 
 class Transform(_Call):

@@ -4,6 +4,7 @@ import os
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 import sklearn.decomposition
 
 import fastpca
@@ -23,10 +24,29 @@ class Workload(NamedTuple):
     estimator: str = "PCA"
     options: tuple[tuple[str, object], ...] = ()
     working_memory: int = 1024
+    draws: int = 0  # Above 0, the matrix is sparse counts, with so many draws for each row.
 
-    def data(self) -> np.ndarray:
-        """Up to 300 factors whose variances fall like 1/j, with noise and column means."""
+    def data(self):
         n, d = (min(self.rows, 120), min(self.columns, 80)) if SMOKE else (self.rows, self.columns)
+        return self._counts(n, d) if self.draws else self._factors(n, d)
+
+    def _counts(self, n: int, d: int):
+        """Log counts from 40 topics of falling popularity, over columns that follow Zipf's law."""
+        rng, ranks = np.random.default_rng(0), np.arange(1, 41)
+        sizes = rng.multinomial(n, (1 / ranks) / (1 / ranks).sum())
+        topics = rng.gamma(0.3, size=(40, d)) / np.arange(1, d + 1) ** 0.8
+        drawn = np.concatenate(
+            [
+                rng.choice(d, (size, self.draws), p=topic / topic.sum())
+                for size, topic in zip(sizes, topics, strict=True)
+            ]
+        )
+        places = np.repeat(rng.permutation(n), self.draws).astype("i4"), drawn.ravel().astype("i4")
+        X = scipy.sparse.csr_array((np.ones(drawn.size, self.dtype), places), (n, d)).log1p()
+        return X.tocsc() if self.order == "F" else X
+
+    def _factors(self, n: int, d: int) -> np.ndarray:
+        """Up to 300 factors whose variances fall like 1/j, with noise and column means."""
         rng, rank = np.random.default_rng(0), min(n, d, 300)
         loadings = np.linalg.qr(rng.standard_normal((d, rank))).Q / np.sqrt(np.arange(1, rank + 1))
         means, X = rng.random(d), np.empty((n, d), self.dtype, order=self.order)
@@ -66,6 +86,10 @@ FITS = {
     "frame": Workload(500_000, 75, 10, order="F"),
     "kernel-4k": rbf(4000, 64, 20),
     "kernel-10k": rbf(10_000, 64, 5),
+    "cells": Workload(100_000, 2000, 50, "float32", draws=250),
+    "cells-csc": Workload(100_000, 2000, 50, order="F", draws=250),
+    "text": Workload(50_000, 30_000, 50, "float32", estimator="TruncatedSVD", draws=200),
+    "stream": Workload(200_000, 256, 20, estimator="IncrementalPCA"),
 }
 
 # Fits that scikit-learn has no memory for.
@@ -79,5 +103,6 @@ TRANSFORMS = {
     "batch": (Workload(200_000, 256, 20), 200_000),
     "frame": (FITS["frame"], 500_000),
     "row": (Workload(10_000, 768, 64, "float32"), 1),
+    "cells": (FITS["cells"], 100_000),
     "kernel-batch": (FITS["kernel-10k"], 10_000),
 }

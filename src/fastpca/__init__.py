@@ -14,6 +14,7 @@ from fastpca._results import Decomposition, SolverReport
 from fastpca._show_config import show_config
 
 if TYPE_CHECKING:
+    from fastpca._estimators.incremental_pca import IncrementalPCA
     from fastpca._estimators.kernel_pca import KernelPCA
     from fastpca._estimators.pca import PCA
     from fastpca._estimators.truncated_svd import TruncatedSVD
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 __all__ = [
     "PCA",
     "Decomposition",
+    "IncrementalPCA",
     "KernelPCA",
     "SolverReport",
     "TruncatedSVD",
@@ -34,6 +36,7 @@ __all__ = [
 
 _LAZY = {
     "PCA": "fastpca._estimators.pca",
+    "IncrementalPCA": "fastpca._estimators.incremental_pca",
     "KernelPCA": "fastpca._estimators.kernel_pca",
     "TruncatedSVD": "fastpca._estimators.truncated_svd",
 }

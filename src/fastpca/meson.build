@@ -24,7 +24,7 @@ python.install_sources(
   subdir: 'fastpca',
 )
 
-foreach layer : ['_backends', '_sources', '_solvers', '_kernel_pca', '_estimators']
+foreach layer : ['_backends', '_sources', '_solvers', '_kernel_pca', '_stream', '_estimators']
   install_subdir(
     layer,
     install_dir: python.get_install_dir() / 'fastpca',

@@ -45,8 +45,11 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return self.n_features_in_
 
     def _read(self, X: ArrayLike) -> Table:
-        """New rows, which must have the columns of the fit."""
         self._require_fit()
+        return self._read_columns(X)
+
+    def _read_columns(self, X: ArrayLike) -> Table:
+        """New rows, which must have the columns of the fit."""
         table, width = as_table(X), self._n_columns()
         if type(X) is not np.ndarray or "feature_names_in_" in self.__dict__:
             validate_data(self, X, reset=False, skip_check_array=True)

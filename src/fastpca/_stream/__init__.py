@@ -1,0 +1,1 @@
+"""Incremental PCA: a summary of rows that merges with others, and its decomposition."""

@@ -1,0 +1,181 @@
+"""Summaries of batches, and keeping their factors small: as rows, a triangle or a low rank."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastpca import _backends, _config
+from fastpca._decompose import fields_of
+from fastpca._parameters import Request
+from fastpca._results import SolverReport
+from fastpca._solvers.plan import too_large
+from fastpca._solvers.solve import limits, solve
+from fastpca._sources.inputs import each_chunk, survey
+from fastpca._sources.matrices import matrix_of
+from fastpca._sources.passes import Centered
+from fastpca._sources.source import TableSource
+from fastpca._sources.tables import ArrayTable, Table
+from fastpca._sources.weights import RowWeights
+from fastpca._stream.decompose import FactorSource
+from fastpca._stream.summary import Counts, Discarded, StreamSummary
+from fastpca._types import FLOAT64, Array
+
+# Up to this condition number of a correlation matrix, its rounding stays within the contract.
+WELL_CONDITIONED = 1e6
+# Rows wait to be folded into the triangle until they are so many times its height,
+WAITING_HEIGHTS = 16
+# or this large.
+WAITING_BYTES = 2**26
+LEAST_SPARE, MOST_SPARE = 8, 32
+
+
+class Budget(NamedTuple):
+    """What a summary may keep."""
+
+    width: int
+    n_components: int | None
+    standardize: bool
+
+    @property
+    def capacity(self) -> float:
+        """Rows that fit in the working memory."""
+        return _config.current().working_bytes / (8 * self.width)
+
+    @property
+    def rank(self) -> int:
+        """Of a low-rank factor."""
+        count = self.n_components or self.width
+        return count + int(max(min(self.capacity / 2 - count, max(count, MOST_SPARE)), LEAST_SPARE))
+
+    def allows(self, height: int) -> bool:
+        """Whether an exact factor of so many rows is kept: it fits, or a low rank saves little."""
+        return min(height, self.width) <= max(self.capacity, 2 * self.rank)
+
+    def require_room(self, height: int) -> None:
+        height = min(height, self.width) if self.allows(height) else self.rank
+        if (needed := 24.0 * height * self.width) > limits().machine:
+            work = f"A summary of {height} x {self.width}"
+            raise too_large(work, needed, limits(), "Set n_components to a small number.")
+
+
+def summary_of(
+    table: Table, weights: Array | None, budget: Budget
+) -> tuple[StreamSummary, SolverReport | None]:
+    """With a report if the summary is of low rank. Its leading components are exact even then."""
+    n, d = table.shape
+    if table.is_stored and budget.allows(n):
+        return _of_chunks(table, weights, budget), None
+    resolutions = table.resolution if table.resolutions is None else table.resolutions
+    empty = StreamSummary(Counts(n, 0, 0, 0), np.zeros(d), np.zeros(d), table.dtype, resolutions)
+    if weights is not None and not weights.any():
+        survey(table)
+        return empty, None
+
+    rows, is_exact = RowWeights.of(n, weights), budget.allows(n)
+    standardize = budget.standardize and not is_exact
+    source = TableSource(
+        table, _backends.current(), rows, None, center=True, standardize=standardize
+    )
+    summary, report = empty._replace(counts=Counts.of(n, rows)), None
+    if not is_exact:
+        summary, report = _low_rank(summary, source, min(budget.rank, rows.n_positive))
+    elif n < 2 * d and (n < d or budget.capacity >= n):
+        summary = summary.with_factor(_rows_of(source, table))
+    else:
+        summary = summary.with_factor(_triangle_of(source, table), is_triangle=True)
+    mean, remainder = source.mean(FLOAT64)
+    return summary._replace(mean=mean, remainder=remainder), report
+
+
+def _of_chunks(table: Table, weights: Array | None, budget: Budget) -> StreamSummary:
+    summaries: list[StreamSummary] = []
+
+    def add(rows: slice, chunk: Table) -> None:
+        own, _ = summary_of(chunk, None if weights is None else weights[rows], budget)
+        summaries.append(compacted(summaries.pop().plus(own), budget) if summaries else own)
+
+    each_chunk(table, add)
+    return summaries[0]
+
+
+def _centered(source: TableSource, table: Table) -> Centered:
+    mean = source.mean(FLOAT64) if source.center else (None, None)
+    return matrix_of(table, source.backend, FLOAT64, *mean, None, source.rows.roots)
+
+
+def _rows_of(source: TableSource, table: Table) -> Array:
+    """The centered rows, with the one that centering makes redundant reflected away."""
+    source.summarize(FLOAT64, scatter=False)
+    rows, roots = _centered(source, table).copy(), source.rows.roots
+    if roots is not None:
+        rows, roots = rows[roots > 0] * math.sqrt(source.rows.unit), roots[roots > 0]
+    first, others = (1, 1) if roots is None else (roots[0], roots[1:, None])
+    rows[1:] -= others / (first + math.sqrt(source.rows.total)) * rows[0]
+    return rows[1:]
+
+
+def _triangle_of(source: TableSource, table: Table) -> Array:
+    """By Cholesky's method where that is accurate, and otherwise by QR in a second pass."""
+    source.summarize(FLOAT64, scatter=True)
+    scatter, root = source.scatter, math.sqrt(source.rows.unit)
+    assert scatter is not None
+    triangle, live = np.zeros(scatter.shape), np.flatnonzero(source.squares)
+    if not source.is_rescaled:
+        if not len(live):
+            return triangle
+        norms = np.sqrt(source.squares[live])
+        places = np.ix_(live, live) if len(live) < len(scatter) else ...
+        found = source.backend.cholesky(scatter[places] / norms / norms[:, None])
+        if found is not None and found[1] <= WELL_CONDITIONED:
+            triangle[places] = found[0] * (norms * root)
+            return triangle
+    return _centered(source, table).triangle() * root
+
+
+def _low_rank(
+    summary: StreamSummary, source: TableSource, rank: int
+) -> tuple[StreamSummary, SolverReport]:
+    """With the source's leading components as its factor."""
+    finished, report = solve(source, Request(rank), rank)
+    fields: dict[str, Any] = fields_of(source, finished, report, 0, source.shape[1])
+    lengths = np.ldexp(np.sqrt(finished.values * source.rows.unit), source.exponent)
+    scale = np.ones(source.shape[1]) if fields["scale"] is None else fields["scale"]
+    factor, norms = finished.vectors * lengths[:, None] * scale, source.norms()
+    shares = factor / np.where(norms > 0, norms, 1)
+    lacking = norms * np.sqrt((1 - np.einsum("ij,ij->j", shares, shares)).clip(0))
+    # The next value is below the last that is kept, and below the sum of all that are not.
+    beyond = math.sqrt(min(finished.left_over, finished.values[-1]) * source.rows.unit)
+    bounds = np.where(norms > 0, np.ldexp(beyond, source.exponent) * scale, 0)
+    discarded = Discarded(lacking * bool(beyond or summary.discarded), bounds)
+    if summary.discarded is not None:
+        discarded = discarded._replace(bounds=np.hypot(summary.discarded.bounds, bounds))
+    return summary.with_factor(factor)._replace(discarded=discarded), report
+
+
+def compacted(summary: StreamSummary, budget: Budget) -> StreamSummary:
+    """Shortened if it has grown long enough to repay that, or too long to keep."""
+    height, width = summary.height, budget.width
+    if not budget.allows(height) or (summary.discarded and 3 * budget.rank < height < width):
+        source = FactorSource(summary, budget.standardize)
+        return _low_rank(summary, source, budget.rank)[0]
+    room = min(budget.capacity / 4, WAITING_BYTES / (8 * width), max(WAITING_HEIGHTS * width, 256))
+    return folded(summary) if height > width + max(room, width / 8) else summary
+
+
+def folded(summary: StreamSummary) -> StreamSummary:
+    """With a factor that is no taller than it is wide."""
+    width, backend = len(summary.mean), _backends.current()
+    if summary.height <= width:
+        return summary
+    rest = summary.factor(start=summary.starts_with_triangle)
+    if len(rest) >= 2 * width:
+        table = ArrayTable(rest)
+        weights = RowWeights.of(len(rest), None)
+        source = TableSource(table, backend, weights, None, center=False, standardize=False)
+        rest = _triangle_of(source, table)
+    start = None
+    if summary.starts_with_triangle:
+        start = np.multiply(summary.blocks[0], summary.multipliers[0], order="F")
+    triangle = Centered(ArrayTable(rest), backend, FLOAT64).triangle(start)
+    return summary.with_factor(triangle, is_triangle=True)

@@ -1,0 +1,213 @@
+"""Data on disk, through the real libraries, and the progress bar."""
+
+import io
+import sys
+import threading
+
+import anndata
+import h5py
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import zarr
+from numpy.testing import assert_allclose
+from oracle import assert_exact, assert_same_fit, peak_bytes, with_spectrum
+
+import fastpca
+from fastpca import PCA, IncrementalPCA, KernelPCA, TruncatedSVD, _progress
+from fastpca._sources.inputs import as_table
+
+pytestmark = pytest.mark.usefixtures("backend")
+
+
+@pytest.fixture
+def _little_memory():
+    with fastpca.config_context(working_memory=0.25):
+        yield
+
+
+little_memory = pytest.mark.usefixtures("_little_memory")
+
+
+class Rows:
+    """It has a shape and slices of rows, and no more. It notes what is read."""
+
+    def __init__(self, X, chunks=None):
+        self.X, self.shape, self.chunks, self.reads = X, X.shape, chunks, []
+
+    def __getitem__(self, rows):
+        self.reads.append((rows.start, rows.stop))
+        return self.X[rows].copy()
+
+
+@pytest.fixture(params=["memmap", "h5py", "zarr", "anndata csr", "anndata csc"])
+def store(request, tmp_path):
+    files = []
+
+    def put(X):
+        path = tmp_path / "data.h5ad"
+        if request.param == "memmap":
+            X.tofile(path)
+            return np.memmap(path, X.dtype, "r", shape=X.shape)
+        if request.param == "zarr":
+            return zarr.array(X, chunks=(128, 16), store=path)
+        if request.param == "h5py":
+            files.append(h5py.File(path, "w"))
+            return files[0].create_dataset("X", data=X, chunks=(64, 8), compression="gzip")
+        anndata.AnnData(sp.csr_matrix(X).asformat(request.param[-3:])).write_h5ad(path)
+        backed = anndata.read_h5ad(path, backed="r")
+        files.append(backed.file)
+        return backed.X
+
+    yield put
+    for file in files:
+        file.close()
+
+
+@little_memory
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_real_libraries(store, dtype, rng):
+    X = with_spectrum((3000, 24), "power law", rng, 1, dtype) * (rng.random((3000, 24)) < 0.5)
+    stored, tolerance = store(X), 1e-4 if dtype == np.float32 else 1e-9
+    for kind in (PCA, IncrementalPCA, TruncatedSVD):
+        model = kind(4)
+        scores = model.fit_transform(stored)
+        assert_exact(model, X, center=kind is not TruncatedSVD)
+        assert scores.dtype == dtype
+        assert_allclose(scores, model.transform(X), atol=tolerance)
+
+
+@little_memory
+@pytest.mark.parametrize("kind", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("spectrum", ["power law", "one giant"])
+@pytest.mark.parametrize(
+    ("route", "shape"),
+    [
+        ("scatter", (900, 40)),
+        ("gram", (50, 700)),
+        ("krylov", (400, 380)),
+        ("svd", (900, 40)),
+        ("svd", (40, 700)),
+    ],
+)
+def test_every_route(kind, spectrum, route, shape, force_route, rng):
+    X, weights = with_spectrum(shape, spectrum, rng, 100), rng.random(shape[0])
+    weights[: len(X) // 3] = 0
+    force_route("svd" if (route, spectrum) == ("gram", "one giant") else route)
+    model = PCA(3).fit(Rows(kind(X)), sample_weight=weights)
+    assert_exact(model, X, sample_weight=weights)
+    assert_allclose(model.score_samples(Rows(kind(X))), model.score_samples(X), rtol=1e-6)
+
+
+@little_memory
+@pytest.mark.parametrize("kind", [PCA, IncrementalPCA])
+def test_one_aligned_pass_however_the_mean_drifts(kind, rng):
+    X = with_spectrum((20_000, 10), "power law", rng) + np.geomspace(1, 30, 20_000)[:, None]
+    rows, model = Rows(X, chunks=(300, 10)), kind(3)
+    assert peak_bytes(model.fit, rows) < X.nbytes / 2
+    starts, stops = np.array(rows.reads).T
+    assert ([0, *stops[:-1]], stops[-1]) == (list(starts), len(X))
+    assert not (starts % 300).any()
+    assert model.solver_report_.passes == 1
+    assert_exact(model, X)
+
+
+@little_memory
+def test_the_next_chunk_is_fetched_while_this_one_is_used(rng):
+    rows, asked = Rows(rng.standard_normal((3000, 10))), threading.Event()
+
+    class Watched(Rows):
+        def __getitem__(self, part):
+            if part.start:
+                asked.set()
+            return super().__getitem__(part)
+
+    chunks = as_table(Watched(rows.X)).chunks()
+    next(chunks)
+    assert asked.wait(60)
+    chunks.close()
+
+
+@little_memory
+@pytest.mark.parametrize("factor", [1, 1e170])
+def test_options_and_any_scale(factor, rng):
+    X = with_spectrum((2000, 12), "power law", rng, 3) * factor
+    X[5, 2] = np.nan
+    options = {"standardize": True, "feature_weight": np.arange(12) - 2.0 != 0}
+    found, expected = (PCA(0.7, **options).fit(data) for data in (Rows(X), X))
+    assert_allclose(found.components_, expected.components_, atol=1e-10)
+    assert_allclose(found.mean_, expected.mean_)
+
+
+@little_memory
+def test_errors_name_the_row_and_stop_the_reading(rng):
+    X = rng.standard_normal((9000, 10))
+    model, X[2345, 7] = PCA(2).fit(X), np.inf
+    kernel = KernelPCA(2, kernel="rbf").fit(X[:30])
+    for call in (PCA(2).fit, IncrementalPCA(2).partial_fit, model.transform, kernel.transform):
+        with pytest.raises(ValueError, match=r"infinity in column 7, first at row index 2345\b"):
+            call(rows := Rows(X))
+        assert max(stop for _, stop in rows.reads) < 4000
+    assert "fastpca-reader" not in str(threading.enumerate())
+    rows.shape = (9500, 10)
+    X[2345, 7] = 0
+    with pytest.raises(ValueError, match="must give those rows"):
+        PCA(2).fit(rows)
+    assert_allclose(kernel.transform(Rows(X)), kernel.transform(X))
+
+
+def test_data_that_fits_is_kept_between_passes(force_route, rng):
+    X = with_spectrum((400, 380), "power law", rng, 1)
+    force_route("krylov")
+    with fastpca.config_context(working_memory=3):
+        model = PCA(3).fit(rows := Rows(X))
+    assert sum(stop - start for start, stop in rows.reads) <= 2 * len(X)
+    assert_same_fit(model, PCA(3).fit(X))
+
+
+class Terminal(io.StringIO):
+    """Stands in for standard error."""
+
+    def isatty(self):
+        return True
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda X: PCA(2).fit(X),
+        lambda X: PCA(2).fit(sp.csr_array(X * (X > 1))),
+        lambda X: PCA(2).fit(X[:9]).transform(Rows(X)),
+        lambda X: IncrementalPCA(2).fit(X),
+        lambda X: KernelPCA(2, kernel="rbf").fit(X[:400]),
+    ],
+)
+@pytest.mark.parametrize(
+    ("delay", "stream", "progress", "shows"),
+    [
+        (0, Terminal, True, True),
+        (0, Terminal, False, False),
+        (0, io.StringIO, True, False),
+        (999, Terminal, True, False),
+    ],
+)
+def test_a_bar_shows_only_for_long_work_on_a_terminal(
+    work, delay, stream, progress, shows, monkeypatch, rng
+):
+    monkeypatch.setattr(_progress, "DELAY_SECONDS", delay)
+    monkeypatch.setattr("sys.stderr", stderr := stream())
+    with fastpca.config_context(progress=progress, working_memory=8):
+        work(rng.standard_normal((20_000, 20)))
+    assert ("fastpca, pass" in stderr.getvalue()) == shows
+
+
+def test_a_long_call_gets_a_bar_and_tqdm_is_optional(monkeypatch):
+    monkeypatch.setattr(_progress, "DELAY_SECONDS", 0)
+    monkeypatch.setattr("sys.stderr", stderr := Terminal())
+    written = threading.Event()
+    stderr.flush = lambda: stderr.getvalue() and written.set()
+    with _progress.task(), _progress.one_call("decomposing"):
+        assert written.wait(60)
+    assert "decomposing" in stderr.getvalue()
+    monkeypatch.setitem(sys.modules, "tqdm.auto", None)
+    assert KernelPCA(2, kernel="rbf").fit(np.arange(400.0)[:, None] / 99).eigenvalues_.all()
