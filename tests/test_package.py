@@ -17,7 +17,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastpca
-from fastpca import PCA, KernelPCA
+from fastpca import PCA, IncrementalPCA, KernelPCA, TruncatedSVD
 from fastpca._build import NATIVE
 
 ROOT = Path(__file__).parents[1]
@@ -165,6 +165,16 @@ def test_kernel_pickles_of_format_1_open():
         assert_allclose(model.inverse_transform(scores), fresh.inverse_transform(scores), atol=1e-5)
 
 
+def test_stream_pickles_of_format_1_open_and_carry_on():
+    stored = (ROOT / "tests" / "stored" / "format-1-stream.pickle").read_bytes()
+    svd, waiting, fitted = pickle.loads(stored)
+    assert_allclose(svd.transform(FRAME), TruncatedSVD().fit_transform(FRAME))
+    expected = PCA(2).fit(pd.concat([FRAME, FRAME * 2])).transform(FRAME)
+    for model in (waiting, fitted):
+        assert_allclose(model.partial_fit(FRAME * 2).transform(FRAME), expected)
+    assert b"fastpca._" not in pickle.dumps(IncrementalPCA(2).fit(FRAME))
+
+
 def test_a_newer_pickle_is_refused():
     with pytest.raises(ValueError, match="Upgrade fastpca"):
         PCA().__setstate__(PCA().__getstate__() | {"fastpca_format": 99})
@@ -180,6 +190,11 @@ def public_objects():
                 yield pytest.param(method, id=f"{name}.{member}")
 
 
+PAGES = [
+    p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```pycon" in p.read_text()
+]
+
+
 def assert_examples_run(text, name):
     examples = doctest.DocTestParser().get_doctest(text, {}, name, None, 0)
     failed, attempted = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples)
@@ -193,7 +208,7 @@ def test_docstring_examples(thing):
 
 
 @pytest.mark.usefixtures("backend")
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/kernel-pca.md"])
+@pytest.mark.parametrize("page", [p.relative_to(ROOT) for p in PAGES], ids=str)
 def test_examples_in_the_docs(page):
     blocks = re.findall(r"```pycon\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert_examples_run("\n".join(blocks), page)
+    assert_examples_run("\n".join(blocks), str(page))

@@ -91,8 +91,13 @@ class Backend(Protocol):
     def standardize(self, block: Block, /) -> Array:
         """The block, computed."""
 
-    def extend_triangle(self, triangle: Array | None, block: Block, /) -> Array:
-        """The square R factor of a triangle stacked on a block. It spends the triangle."""
+    def extend_triangle(
+        self, triangle: Array | None, block: Block, is_triangle: bool = False, /
+    ) -> Array:
+        """The square R factor of a triangle stacked on a block, which may be one too.
+
+        It spends the first triangle.
+        """
 
     def pairwise(
         self, formula: Formula, left: Block, right: Block, out: Array, add: bool = False, /

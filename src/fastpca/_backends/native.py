@@ -75,10 +75,10 @@ def with_lapack_in(n_threads: int, work: Callable[[], Array]) -> Array:
     return _blas_threads.call(1 if n_threads > 1 else _threads.available(), work)
 
 
-def extend_triangle(triangle: Array | None, block: Block) -> Array:
+def extend_triangle(triangle: Array | None, block: Block, is_triangle: bool = False) -> Array:
     if triangle is None:
         triangle = np.zeros((block.values.shape[1],) * 2, order="F")
-    lapack.extend_triangle(triangle, blocks.standardize(block, column_major=True))
+    lapack.extend_triangle(triangle, blocks.standardize(block, column_major=True), is_triangle)
     return triangle
 
 

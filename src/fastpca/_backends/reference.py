@@ -159,7 +159,7 @@ def normal_product(block: Block, vectors: Array) -> Array:
 
 
 @_arithmetic
-def extend_triangle(triangle: Array | None, block: Block) -> Array:
+def extend_triangle(triangle: Array | None, block: Block, is_triangle: bool = False) -> Array:
     xp, rows = _namespace(block.values), standardize(block)
     if triangle is None:
         triangle = xp.zeros((rows.shape[1],) * 2, dtype=rows.dtype, device=rows.device)

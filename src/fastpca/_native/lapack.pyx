@@ -259,10 +259,13 @@ def apply_reflectors(
             )
 
 
-def extend_triangle(cnp.ndarray triangle not None, cnp.ndarray rows not None):
+def extend_triangle(
+    cnp.ndarray triangle not None, cnp.ndarray rows not None, bint is_triangle=False
+):
     """Replace an upper triangle by the R factor of itself stacked on `rows`, which it consumes."""
     cdef blas_int lda = leading_dimension(triangle), ldb = leading_dimension(rows)
-    cdef blas_int height = rows.shape[0], size = rows.shape[1], zero = 0, info
+    cdef blas_int height = rows.shape[0], size = rows.shape[1], info
+    cdef blas_int slanted = min(height, size) * is_triangle
     if triangle.shape[0] != size or triangle.shape[1] != size:
         raise ValueError("The triangle and the rows do not match.")
     cdef blas_int panel = min(size, max(4, min(size // 16, 32)))
@@ -271,7 +274,7 @@ def extend_triangle(cnp.ndarray triangle not None, cnp.ndarray rows not None):
     cdef double *b = doubles(rows)
     with nogil:
         lapack.dtpqrt(
-            &height, &size, &zero, &panel, a, &lda, b, &ldb, &t[0], &panel, &work[0], &info
+            &height, &size, &slanted, &panel, a, &lda, b, &ldb, &t[0], &panel, &work[0], &info
         )
     require_success("tpqrt", info)
 

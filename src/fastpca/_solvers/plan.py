@@ -22,6 +22,8 @@ SPARSE_COPY_COST = 1200.0  # Of putting an entry in order by rows and by columns
 # A route that overruns working_memory counts as this many times the work.
 OVERRUN_PENALTY = 10
 
+# 16 float32 vectors of this length fill a second-level cache.
+CACHED_COLUMNS = 8192
 # LAPACK's 32-bit workspace sizes end here.
 LARGEST_DIRECT = 46_000
 
@@ -49,7 +51,7 @@ def plan(
 ) -> tuple[Step, ...]:
     """Steps to try until one meets the contract. Raises MemoryError if none can run."""
     count = target if isinstance(target, int) else 1
-    is_cache_bound = layout.is_sparse and dtype == FLOAT64
+    is_cache_bound = layout.is_sparse and (dtype == FLOAT64 or d > CACHED_COLUMNS)
     width = block_width(count, is_cache_bound=is_cache_bound, is_slow=layout.disk_bytes > 0)
     needs = _bytes_needed(n, d, target, width, oversamples)
 

@@ -264,7 +264,7 @@ class Centered:
             self._each_step(plan, extend)
             first, *others = (triangle for triangle in triangles if triangle is not None)
             for other in others:
-                first = self.backend.extend_triangle(first, Block(other))
+                first = self.backend.extend_triangle(first, Block(other), True)
             return first
 
         return self.backend.with_lapack_in(min(plan.n_threads, len(plan.parts)), factor)

@@ -1,6 +1,7 @@
 """Summaries of batches, and keeping their factors small: as rows, a triangle or a low rank."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from fastpca._sources.tables import ArrayTable, Table
 from fastpca._sources.weights import RowWeights
 from fastpca._stream.decompose import FactorSource
 from fastpca._stream.summary import Counts, Discarded, StreamSummary
-from fastpca._types import FLOAT64, Array
+from fastpca._types import FLOAT64, Array, Block
 
 # Up to this condition number of a correlation matrix, its rounding stays within the contract.
 WELL_CONDITIONED = 1e6
@@ -27,6 +28,7 @@ WELL_CONDITIONED = 1e6
 WAITING_HEIGHTS = 16
 # or this large.
 WAITING_BYTES = 2**26
+THREADED_WIDTH = 800
 LEAST_SPARE, MOST_SPARE = 8, 32
 
 
@@ -168,14 +170,15 @@ def folded(summary: StreamSummary) -> StreamSummary:
     width, backend = len(summary.mean), _backends.current()
     if summary.height <= width:
         return summary
-    rest = summary.factor(start=summary.starts_with_triangle)
-    if len(rest) >= 2 * width:
-        table = ArrayTable(rest)
-        weights = RowWeights.of(len(rest), None)
-        source = TableSource(table, backend, weights, None, center=False, standardize=False)
-        rest = _triangle_of(source, table)
-    start = None
+    rest, start = summary.factor(start=summary.starts_with_triangle), None
     if summary.starts_with_triangle:
         start = np.multiply(summary.blocks[0], summary.multipliers[0], order="F")
-    triangle = Centered(ArrayTable(rest), backend, FLOAT64).triangle(start)
-    return summary.with_factor(triangle, is_triangle=True)
+    if is_triangle := len(rest) >= 2 * width:
+        table, weights = ArrayTable(rest), RowWeights.of(len(rest), None)
+        source = TableSource(table, backend, weights, None, center=False, standardize=False)
+        rest = _triangle_of(source, table)
+    if start is not None or not is_triangle:
+        extend = partial(backend.extend_triangle, start, Block(rest), is_triangle)
+        # As if from several threads, unless the BLAS's own would repay their spinning afterwards.
+        rest = backend.with_lapack_in(1 if width > THREADED_WIDTH else 2, extend)
+    return summary.with_factor(rest, is_triangle=True)
