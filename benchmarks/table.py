@@ -14,9 +14,11 @@ EXPONENTIAL_FLOPS, KRYLOV_VECTORS = 30, 8
 
 def race(workload, X, rows):
     """Best seconds for each implementation: of a fit, or of transforming so many rows."""
-    best = dict.fromkeys(IMPLEMENTATIONS, np.inf)
-    for _ in range(5):
-        for name in IMPLEMENTATIONS:
+    best = dict.fromkeys(IMPLEMENTATIONS[:2] if workload.missing else IMPLEMENTATIONS, np.inf)
+    for turn in range(5):
+        for name in best:
+            if turn >= 2 and best[name] > 1.5:
+                continue
             model = workload.model(name)
             call = partial(model.fit(X).transform, X[:rows]) if rows else partial(model.fit, X)
             number = 500 if best[name] < 2e-3 else 1
@@ -40,6 +42,8 @@ def floor(model, X, rows, gflops, bandwidth):
         return n * n / 2 * (entry + model.solver_report_.passes * one_pass)
     if rows:
         return max(2 * n * d * k / rate, read * (1 + k / d)) * rows / n
+    if model.solver_report_.route == "em":
+        return model.solver_report_.passes * 2 * n * d * (k * k + 5 * k) / rate
     if model.solver_report_.route == "krylov":
         return model.solver_report_.passes * read
     seconds = max(n * d * small / rate, read) + (4 / 3 * small + 2 * k) * small**2 / gflops / 1e9
@@ -72,7 +76,7 @@ def main():
             "transform" if rows else model.solver_report_.route,
             f"{ours * 1e3:.3g}",
             f"{least * 1e3:.3g}" if least > 1e-5 else "calls",
-            f"{seconds['scikit-learn'] / ours:.1f}x",
+            "none" if workload.missing else f"{seconds['scikit-learn'] / ours:.1f}x",
             f"{seconds['numpy'] / ours:.1f}x",
         ]
         print("| " + " | ".join(map(str, cells)) + " |", flush=True)

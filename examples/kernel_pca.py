@@ -1,16 +1,13 @@
-"""Kernel PCA separates concentric rings, and denoises digits. Needs matplotlib."""
+"""Kernel PCA separates concentric rings, and denoises digits."""
 
-import argparse
-
+import common
 import matplotlib.pyplot as plt
 import numpy as np
 from sklearn.datasets import load_digits, make_circles
 
 from fastpca import PCA, KernelPCA
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--save", metavar="FILE", help="write the picture instead of showing it")
-path = parser.parse_args().save
+options = common.parser(__doc__).parse_args()
 
 top, bottom = (figure := plt.figure(figsize=(10, 8), layout="constrained")).subfigures(2)
 
@@ -42,7 +39,4 @@ for axes, (name, images) in zip(bottom.subplots(4), versions.items(), strict=Tru
     axes.set(xticks=[], yticks=[])
     axes.set_ylabel(f"{name}\nMSE {error:.3f}", rotation=0, ha="right", va="center")
 
-if path:
-    figure.savefig(path)
-else:
-    plt.show()
+common.finish(figure, options)

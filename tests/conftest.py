@@ -1,6 +1,7 @@
 """Fixtures that the whole suite shares."""
 
 import os
+import sys
 from pathlib import Path
 
 import hypothesis
@@ -23,7 +24,7 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("quick")
 
-
+os.environ["MPLBACKEND"] = "agg"
 BLAS = ThreadpoolController()
 
 
@@ -32,6 +33,13 @@ def _quiet_blas():
     """NumPy's BLAS threads and SciPy's spin against each other, and triple the suite's time."""
     with BLAS.limit(limits=1):
         yield
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
 
 
 @pytest.fixture(params=["native", "numpy"] if NATIVE else ["numpy"])

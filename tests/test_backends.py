@@ -301,3 +301,23 @@ def test_the_fallback_svd(rng):
 def test_kernels_refuse_what_would_overrun(block):
     with pytest.raises((TypeError, ValueError)):
         blocks.project(block, np.ones((2, 3)), np.empty((4, 2)))
+
+
+@given(st.integers(1, 30), st.integers(0, 12), sizes)
+def test_the_steps_of_a_posterior(under, count, size, n):
+    rng, backend = np.random.default_rng([count, size, n]), under.backend
+    factors, lower = rng.standard_normal((count, size, 2 * size)), np.tril_indices(size)
+    full, patterns = factors @ factors.mT * 1e40, rng.integers(count, size=n)
+    packed, vectors = np.ascontiguousarray(full[:, *lower]), rng.standard_normal((n, size))
+    assert_allclose(backend.invert_packed(packed, size, 1e-9), np.linalg.slogdet(full)[1])
+    solved = np.linalg.solve(full[patterns], vectors[..., None])[..., 0]
+    assert_allclose(backend.apply_packed(packed, patterns, vectors), solved, atol=1e-48)
+    sums, members = np.zeros_like(packed), patterns == np.arange(count)[:, None]
+    backend.add_outer_packed(sums, patterns, vectors)
+    assert_allclose(sums, np.einsum("pn,ni,nj->pij", members, vectors, vectors)[:, *lower])
+
+    rows = np.where(rng.random((n, count)) < 0.3, np.nan, rng.random((n, count)))
+    filled, masks = backend.split_gaps(rows, np.arange(n)[::-1].copy())
+    assert_array_equal(filled, np.nan_to_num(rows))
+    found = backend.masked_squares(filled, np.ones(rows.shape), masks, np.arange(n)[::-1].copy())
+    assert_allclose(found, np.nansum((rows - 1) ** 2, axis=1))

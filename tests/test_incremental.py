@@ -189,3 +189,17 @@ def test_fit_stays_exact_when_the_summary_cannot(kind, rng):
 def test_a_summary_that_cannot_fit_is_refused():
     with pytest.raises(MemoryError, match=r"GiB.*n_components"):
         IncrementalPCA().partial_fit(sp.csr_array((10**6, 10**6)))
+
+
+def test_an_edit_before_the_decomposition_holds(rng):
+    X = rng.standard_normal((30, 4)) + 5
+    model = IncrementalPCA(2).partial_fit(X)
+    model.mean_ = np.zeros(4)
+    assert_allclose(model.transform(X), X @ model.components_.T)
+
+
+def test_a_long_pause_leaves_the_model_fitted(rng):
+    model = IncrementalPCA(2, half_life=2).partial_fit(rng.standard_normal((30, 4)))
+    before = model.explained_variance_ratio_
+    model.partial_fit(np.zeros((5000, 4)), sample_weight=0)
+    assert_allclose(model.explained_variance_ratio_, before)

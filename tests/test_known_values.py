@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from fastpca import PCA
+from fastpca import PCA, ProbabilisticPCA, diagnostics, selection
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -60,3 +60,32 @@ def test_faces(model, accuracy, data_folder):
     held_out = np.arange(400) % 10 >= 8
     pipeline = make_pipeline(model, KNeighborsClassifier(1)).fit(X[~held_out], y[~held_out])
     assert pipeline.score(X[held_out], y[held_out]) == accuracy
+
+
+def test_hald_t2_as_in_matlab(data_folder):
+    table = pd.read_csv(data_folder / "hald_cement.csv")[["x1", "x2", "x3", "x4"]]
+    model = PCA().fit(table)
+    assert_allclose(diagnostics.hotelling_t2(model, table)[:3], [5.6803, 3.0758, 6.0002], 1e-4)
+    found = diagnostics.hotelling_t2(model.truncate(2), table)
+    assert_allclose(found[:3], [3.3179, 2.0079, 0.5874], 1e-4)
+
+
+def test_tennessee_eastman_limits(data_folder):
+    with np.load(data_folder / "tennessee_eastman.npz") as data:
+        train, normal = data["train"], data["test"][0]
+    model = PCA(11, standardize=True).fit(train)
+    limits = diagnostics.control_limits(model, train)
+    assert_allclose(limits, [25.690, 41.688], atol=1e-3)
+    assert_allclose(
+        (diagnostics.squared_residuals(model, normal) > limits.q).mean(), 0.071, atol=1e-3
+    )
+    assert selection.parallel_analysis(train, standardize=True).n_components in (11, 12)
+
+
+def test_yields_with_hidden_stretches(data_folder):
+    table = pd.read_csv(data_folder / "treasury_yields.csv", index_col="date")
+    table = table.drop(index="2017-04-14", columns=["1m", "2m"]).dropna()
+    hidden = table.copy()
+    hidden.iloc[:900, -2] = hidden.iloc[2000:2900, -1] = np.nan
+    errors = (ProbabilisticPCA(3).fit(hidden).impute(hidden) - table).to_numpy()[hidden.isna()]
+    assert_allclose(np.sqrt(np.mean(errors**2)), 0.142, atol=1e-3)

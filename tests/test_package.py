@@ -17,7 +17,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastpca
-from fastpca import PCA, IncrementalPCA, KernelPCA, TruncatedSVD
+from fastpca import PCA, IncrementalPCA, KernelPCA, ProbabilisticPCA, TruncatedSVD
 from fastpca._build import NATIVE
 
 ROOT = Path(__file__).parents[1]
@@ -28,10 +28,16 @@ LAYERS = [
     "_backends",
     "_sources",
     "_solvers",
+    "_selection",
     "_decompose",
+    "selection",
+    "_missing",
     "_kernel_pca",
     "_stream",
     "_estimators",
+    "_analysis",
+    "diagnostics",
+    "plot",
 ]
 ABOVE_ALL = {"__init__", "_show_config"}
 
@@ -66,6 +72,7 @@ def test_only_estimators_load_scikit_learn():
     script = """if True:
         import sys, fastpca
         fastpca.decompose([[1, 2], [3, 5]])
+        fastpca.selection.elbow([[1, 2], [3, 5]])
         fastpca.show_config()
         assert not {"sklearn", "pandas", "polars"} & set(sys.modules)
         fastpca.PCA
@@ -175,18 +182,27 @@ def test_stream_pickles_of_format_1_open_and_carry_on():
     assert b"fastpca._" not in pickle.dumps(IncrementalPCA(2).fit(FRAME))
 
 
+def test_probabilistic_pickles_of_format_1_open():
+    model = pickle.loads((ROOT / "tests" / "stored" / "format-1-gaps.pickle").read_bytes())
+    gaps = FRAME.mask(np.eye(4, 3) > 0)
+    assert_allclose(model.impute(gaps), ProbabilisticPCA(1).fit(FRAME).impute(gaps))
+
+
 def test_a_newer_pickle_is_refused():
     with pytest.raises(ValueError, match="Upgrade fastpca"):
         PCA().__setstate__(PCA().__getstate__() | {"fastpca_format": 99})
 
 
 def public_objects():
-    for name in fastpca.__all__:
-        if callable(thing := getattr(fastpca, name)):
+    modules = (fastpca, fastpca.selection, fastpca.diagnostics, fastpca.plot)
+    for name, thing in {
+        n: getattr(module, n) for module in modules for n in module.__all__
+    }.items():
+        if callable(thing):
             yield pytest.param(thing, id=name)
         for member in dir(thing) if isinstance(thing, type) else ():
             method = getattr(thing, member, None)
-            if member[0] != "_" and getattr(method, "__module__", "").startswith("fastpca"):
+            if member[0] != "_" and str(getattr(method, "__module__", "")).startswith("fastpca"):
                 yield pytest.param(method, id=f"{name}.{member}")
 
 

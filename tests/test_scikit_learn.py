@@ -16,7 +16,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fastpca import PCA, IncrementalPCA, TruncatedSVD
+from fastpca import PCA, IncrementalPCA, ProbabilisticPCA, TruncatedSVD
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -30,6 +30,7 @@ pytestmark = pytest.mark.usefixtures("backend")
         IncrementalPCA(2),
         IncrementalPCA(2, whiten=True, standardize=True),
         TruncatedSVD(1),
+        ProbabilisticPCA(),
     ]
 )
 def test_estimator_checks(estimator, check):

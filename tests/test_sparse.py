@@ -193,3 +193,17 @@ def test_single_cell_counts(standardize, data_folder):
         S = sp.csr_array((file["data"], file["indices"], file["indptr"]), tuple(file["shape"]))
     model = PCA(30, standardize=standardize).fit(S)
     assert_exact(model, S.toarray(), standardize=standardize)
+
+
+def test_scores_do_not_depend_on_the_other_rows(rng):
+    X = (rng.standard_normal((300, 3)) * [3, 1, 1] + [1e6, 0, 0]).astype(np.float32)
+    model, batch = PCA(2).fit(sp.csr_array(X)), np.r_[np.zeros((900, 3), X.dtype), X]
+    assert_allclose(model.transform(sp.csr_array(batch))[900:], model.transform(X), atol=1e-5)
+
+
+def test_wide_data_with_a_timestamp_is_not_made_dense(rng):
+    seconds = sp.csr_array(1.7e9 + 3e7 * rng.random((700, 1)))
+    S = sp.hstack([seconds, sp.random_array((700, 3000), density=0.01, rng=rng)], format="csr")
+    model = PCA(30).fit(S)
+    assert model.solver_report_.route != "svd"
+    assert_exact(model, S.toarray())

@@ -25,6 +25,7 @@ class Workload(NamedTuple):
     options: tuple[tuple[str, object], ...] = ()
     working_memory: int = 1024
     draws: int = 0  # Above 0, the matrix is sparse counts, with so many draws for each row.
+    missing: float = 0  # The share of cells that are NaN.
 
     def data(self):
         n, d = (min(self.rows, 120), min(self.columns, 80)) if SMOKE else (self.rows, self.columns)
@@ -54,10 +55,14 @@ class Workload(NamedTuple):
         for slab in np.array_split(X, 1 + X.size // 2**20):
             signal = rng.standard_normal((len(slab), rank)) @ loadings.T
             slab[:] = signal + rng.normal(means, 0.03, slab.shape)
+            if self.missing:
+                slab[rng.random(slab.shape) < self.missing] = np.nan
         return X
 
     def model(self, implementation: str):
         library = sklearn.decomposition if implementation == "scikit-learn" else fastpca
+        if not hasattr(library, self.estimator):
+            raise NotImplementedError  # asv skips it.
         if library is fastpca:
             try:
                 fastpca.set_config(backend=implementation, working_memory=self.working_memory)
@@ -90,6 +95,7 @@ FITS = {
     "cells-csc": Workload(100_000, 2000, 50, order="F", draws=250),
     "text": Workload(50_000, 30_000, 50, "float32", estimator="TruncatedSVD", draws=200),
     "stream": Workload(200_000, 256, 20, estimator="IncrementalPCA"),
+    "gaps": Workload(100_000, 100, 10, estimator="ProbabilisticPCA", missing=0.2),
 }
 
 # Fits that scikit-learn has no memory for.

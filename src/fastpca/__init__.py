@@ -1,6 +1,6 @@
 """Principal component analysis that is exact by default, and fast.
 
-Estimators load on first use, because importing scikit-learn takes about a second.
+Estimators and submodules load on first use, because importing scikit-learn takes about a second.
 """
 
 from importlib import import_module
@@ -14,9 +14,11 @@ from fastpca._results import Decomposition, SolverReport
 from fastpca._show_config import show_config
 
 if TYPE_CHECKING:
+    from fastpca import diagnostics as diagnostics, plot as plot, selection as selection
     from fastpca._estimators.incremental_pca import IncrementalPCA
     from fastpca._estimators.kernel_pca import KernelPCA
     from fastpca._estimators.pca import PCA
+    from fastpca._estimators.probabilistic_pca import ProbabilisticPCA
     from fastpca._estimators.truncated_svd import TruncatedSVD
 
 __all__ = [
@@ -24,6 +26,7 @@ __all__ = [
     "Decomposition",
     "IncrementalPCA",
     "KernelPCA",
+    "ProbabilisticPCA",
     "SolverReport",
     "TruncatedSVD",
     "__version__",
@@ -38,13 +41,19 @@ _LAZY = {
     "PCA": "fastpca._estimators.pca",
     "IncrementalPCA": "fastpca._estimators.incremental_pca",
     "KernelPCA": "fastpca._estimators.kernel_pca",
+    "ProbabilisticPCA": "fastpca._estimators.probabilistic_pca",
     "TruncatedSVD": "fastpca._estimators.truncated_svd",
 }
+
+# Not in __all__, because a star import must not need matplotlib.
+_MODULES = ("diagnostics", "plot", "selection")
 
 _backends.current()  # A broken extension fails here, and not in the first fit.
 
 
 def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"fastpca.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'fastpca' has no attribute {name!r}")
     globals()[name] = getattr(import_module(_LAZY[name]), name)
@@ -52,4 +61,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, *_MODULES]

@@ -1,6 +1,7 @@
 """The fit as a function: from the user's data and options to results in the user's units."""
 
 import math
+import warnings
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -9,8 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpca import _backends, _progress
-from fastpca._parameters import Request, check_flag
+from fastpca._parameters import RULES, Request, check_flag
 from fastpca._results import Decomposition, SolverReport
+from fastpca._selection.rules import choose
+from fastpca._selection.spectrum import spectrum
 from fastpca._solvers import small
 from fastpca._solvers.finish import Finished
 from fastpca._solvers.solve import solve
@@ -44,7 +47,7 @@ def decompose(
     ----------
     X : array-like, DataFrame, sparse matrix or on-disk array of shape (n_samples, n_features)
         The data. It is never modified.
-    n_components : int, float, "mle" or None, default=None
+    n_components : int, float, str or None, default=None
         As for `PCA`.
     center, standardize, feature_weight
         As for `PCA`.
@@ -88,50 +91,80 @@ def fit(
 ) -> dict[str, Any]:
     """The fields of a `Decomposition`."""
     request.check()
-    check_flag("center", center)
-    check_flag("standardize", standardize)
-    (n, d), backend = table.shape, _backends.current()
-    rows = RowWeights.of(n, as_weights(sample_weight, n, "sample_weight", "row"))
-    weights = as_weights(feature_weight, d, "feature_weight", "column")
-
-    plain = center and not standardize and weights is None and rows.roots is None
-    count = d if request.n_components is None else request.n_components
-    if plain and request.svd_solver == "auto" and type(count) is int:
-        solved = small.solve(table, count, backend)
+    (n, d), count = table.shape, request.n_components
+    plain = center is True and standardize is False and sample_weight is feature_weight is None
+    if plain and request.svd_solver == "auto" and (count is None or type(count) is int):
+        solved = small.solve(table, d if count is None else count, _backends.current())
         if solved is not None:
             finished, report, mean, remainder = solved
-            return _fields(finished, report, split_mean(mean, remainder, table.dtype), rows, n, d)
+            means = split_mean(mean, remainder, table.dtype)
+            return _fields(finished, report, means, RowWeights.of(n, None), n, d)
 
-    counted = None if weights is None or weights.all() else weights > 0
-    used = _columns_to_use(table, counted, request, rows)
+    weights = as_weights(feature_weight, d, "feature_weight", "column")
+    source = source_of(table, center, standardize, sample_weight, weights, count)
+    # Overflow and NaN are looked for where they matter, and a variance may rightly be infinite.
+    with np.errstate(all="ignore"), _progress.task():
+        n_columns = d if weights is None else int(np.count_nonzero(weights))
+        chosen = _by_rule(source, request) if count in RULES else None
+        fields = fields_of(source, *solve(source, request, chosen), n, n_columns)
+        fields["feature_weight"] = weights
+        _restore_columns(fields, source, d)
+        if weights is not None and n_columns < d and center:
+            ignored = np.flatnonzero(weights == 0)
+            fields["mean"][ignored] = plain_mean(Selected(table, ignored), source.rows)
+    return fields
+
+
+def source_of(
+    table: Table,
+    center: bool,
+    standardize: bool,
+    sample_weight: ArrayLike | None,
+    feature_weight: ArrayLike | None,
+    count: object = None,
+) -> TableSource:
+    """Without columns of weight 0, nor empty ones if they are most, and `count` allows."""
+    check_flag("center", center)
+    check_flag("standardize", standardize)
+    n, d = table.shape
+    rows = RowWeights.of(n, as_weights(sample_weight, n, "sample_weight", "row"))
+    weights = as_weights(feature_weight, d, "feature_weight", "column")
+    is_used = None if weights is None or weights.all() else weights > 0
+    if isinstance(table, SparseTable) and table.n_stored < 64 * d and isinstance(count, Integral):
+        occupied = table.occupied() if is_used is None else table.occupied() & is_used
+        if int(count) < min(rows.n_positive, n_occupied := occupied.sum()) and n_occupied < d / 2:
+            is_used = occupied
+    used = None if is_used is None else np.flatnonzero(is_used)
+    if used is not None:
+        table, weights = Selected(table, used), None if weights is None else weights[used]
     source = TableSource(
-        table if used is None else Selected(table, used),
-        backend,
+        table,
+        _backends.current(),
         rows,
-        weights if weights is None or used is None else weights[used],
+        weights,
         center=bool(center),
         standardize=bool(standardize),
     )
-    # Overflow and NaN are looked for where they matter, and a variance may rightly be infinite.
-    with np.errstate(all="ignore"), _progress.task():
-        n_columns = d if counted is None else int(counted.sum())
-        fields = fields_of(source, *solve(source, request), n, n_columns)
-        fields["feature_weight"] = weights
-        if used is not None:
-            _restore_columns(fields, used, d)
-        if counted is not None and center:
-            ignored = np.flatnonzero(~counted)
-            fields["mean"][ignored] = plain_mean(Selected(table, ignored), rows)
-    return fields
+    source.columns = used
+    return source
+
+
+def _by_rule(source: TableSource, request: Request) -> int:
+    request.target(source.rows.n_positive, source.shape[1])  # It may refuse.
+    choice = choose(request.n_components, source, spectrum(source), request.random_state)
+    if not choice.n_components:
+        warnings.warn(
+            f"n_components={choice.rule!r} finds no component above the noise. One is kept, and "
+            "may mean nothing. If the columns' units differ, try standardize=True.",
+            stacklevel=5,
+        )
+    return max(choice.n_components, 1)
 
 
 def truncated_svd(table: Table, request: Request) -> dict[str, Any]:
     """The uncentered fit, with variances of scores about their mean, over the number of rows."""
     (n, d), dtype = table.shape, table.dtype
-    rows = RowWeights.of(n, None)
-    used = _columns_to_use(table, None, request, rows)
-    chosen = table if used is None else Selected(table, used)
-    source = TableSource(chosen, _backends.current(), rows, None, center=False, standardize=False)
+    source = source_of(table, False, False, None, None, request.n_components)
     with np.errstate(all="ignore"), _progress.task():
         (values, components, *_), report = solve(source, request)
         squares, total = source.spread_along(components, values)
@@ -142,21 +175,8 @@ def truncated_svd(table: Table, request: Request) -> dict[str, Any]:
             "explained_variance_ratio": (squares / (total or np.inf)).astype(dtype),
             "solver_report": replace(report, passes=source.passes),
         }
-    if used is not None:
-        _restore_columns(fields, used, d)
+    _restore_columns(fields, source, d)
     return fields
-
-
-def _columns_to_use(
-    table: Table, counted: Array | None, request: Request, rows: RowWeights
-) -> Array | None:
-    """Those that count, less the empty ones if they are most. None is all."""
-    (_, d), count = table.shape, request.n_components
-    if isinstance(table, SparseTable) and table.n_stored < 64 * d and isinstance(count, Integral):
-        occupied = table.occupied() if counted is None else table.occupied() & counted
-        if int(count) < min(rows.n_positive, n_occupied := occupied.sum()) and n_occupied < d / 2:
-            return np.flatnonzero(occupied)
-    return None if counted is None else np.flatnonzero(counted)
 
 
 def fields_of(
@@ -203,7 +223,9 @@ def _fields(
     }
 
 
-def _restore_columns(fields: dict[str, Any], used: Array, d: int) -> None:
+def _restore_columns(fields: dict[str, Any], source: TableSource, d: int) -> None:
+    if (used := source.columns) is None:
+        return
     for name, filler in (("components", 0), ("mean", 0), ("mean_remainder", 0), ("scale", 1)):
         if (narrow := fields.get(name)) is not None:
             fields[name] = np.full((*narrow.shape[:-1], d), filler, narrow.dtype)

@@ -7,3 +7,7 @@ class InvalidInputError(ValueError, TypeError):
 
 class UnsupportedInputError(InvalidInputError, NotImplementedError):
     """Input that one option cannot take, which scikit-learn reports as not implemented."""
+
+
+class MissingValueError(ValueError):
+    """NaN, which one estimator can go on from."""

@@ -10,6 +10,7 @@ from fastpca._errors import InvalidInputError
 
 SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 EIGEN_SOLVERS = ("auto", "dense", "arpack", "randomized", "nystroem")
+RULES = ("elbow", "parallel", "gavish-donoho", "bic", "cv")
 NORMALIZERS = ("auto", "QR", "LU", "none")
 
 
@@ -28,9 +29,16 @@ class Request(NamedTuple):
         """Refuse what is wrong whatever the data."""
         count, solver, tol, power, oversamples, normalizer, seed = self
         if not (
-            count is None or _is_count(count, 0) or _is_fraction(count) or _is(count, ("mle",))
+            count is None
+            or _is_count(count, 0)
+            or _is_fraction(count)
+            or _is(count, ("mle", *RULES))
         ):
-            refuse("n_components", count, "an integer, a fraction between 0 and 1, 'mle' or None")
+            refuse(
+                "n_components",
+                count,
+                f"an integer, a fraction between 0 and 1, None or one of {('mle', *RULES)}",
+            )
         check_choice("svd_solver", solver, SOLVERS)
         check_not_negative("tol", tol)
         check_count("n_oversamples", oversamples)
@@ -49,9 +57,9 @@ class Request(NamedTuple):
                     f"svd_solver={solver!r} needs a whole number of components, not "
                     f"n_components={count!r}. Use svd_solver='auto'."
                 )
-            if count != "mle":
+            if not isinstance(count, str):
                 return float(count)
-            if n_rows < n_columns:
+            if count == "mle" and n_rows < n_columns:
                 raise ValueError(
                     f"n_components='mle' needs at least as many rows as columns, but there are "
                     f"{n_rows} and {n_columns}. Give a number of components or a fraction."
@@ -95,6 +103,10 @@ class KernelRequest(NamedTuple):
 def _check_randomized(power: object, seed: object) -> None:
     if not (_is(power, ("auto",)) or _is_count(power, 0)):
         refuse("iterated_power", power, "'auto' or an integer of at least 0")
+    check_seed(seed)
+
+
+def check_seed(seed: object) -> None:
     if not (seed is None or _is_count(seed, 0) or isinstance(seed, np.random.RandomState)):
         refuse("random_state", seed, "None, an integer of at least 0 or a RandomState")
 
@@ -112,6 +124,11 @@ def check_count(name: str, value: object, *, least: int = 1, optional: bool = Fa
     if not (_is_count(value, least) or (optional and value is None)):
         wanted = "a positive integer" if least else "an integer of at least 0"
         refuse(name, value, wanted + " or None" * optional)
+
+
+def check_fraction(name: str, value: object) -> None:
+    if not _is_fraction(value):
+        refuse(name, value, "a fraction between 0 and 1")
 
 
 def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:

@@ -1,6 +1,6 @@
 """What a fit returns, and the plain form in which it is stored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -40,15 +40,15 @@ class SolverReport(_Stored):
 
     Attributes
     ----------
-    route : {"scatter", "gram", "krylov", "svd", "randomized", "dense", "nystroem"}
-        The method that gave the result. The last two are for kernel matrices.
+    route : {"scatter", "gram", "krylov", "svd", "randomized", "dense", "nystroem", "em"}
+        The method that gave the result. "dense" and "nystroem" are for kernel matrices.
     reason : str
         Why it was chosen, and what was tried before it.
     passes : int
         Times that the data was read, or the kernel matrix.
     error : float or None
         The estimated error, as a multiple of what the accuracy contract allows: at most 1 meets
-        it. None for the randomized and Nyström routes, which make no estimate.
+        it. None for the randomized, Nyström and EM routes, which make no estimate.
 
     Examples
     --------
@@ -126,3 +126,44 @@ class Decomposition(_Stored):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self.__post_init__()
+
+
+@dataclass(frozen=True, eq=False)
+class Choice(_Stored):
+    """A rule's number of components, and the curve behind it.
+
+    Attributes
+    ----------
+    rule : str
+        Its name.
+    n_components : int
+        The number chosen, which may be 0.
+    candidates : ndarray
+        The numbers of components along the curve.
+    curve : ndarray
+        What the rule looked at. Its function says what that is.
+    threshold : ndarray or None
+        What the curve was held against, if anything.
+
+    Examples
+    --------
+    >>> from fastpca import selection
+    >>> choice = selection.variance_threshold([[2, 0], [-2, 0], [0, 1], [0, -1]], 0.7)
+    >>> choice.n_components, choice.candidates, choice.curve.round(6)
+    (1, array([1, 2]), array([0.8, 1. ]))
+    """
+
+    __module__ = "fastpca.selection"
+
+    rule: str
+    n_components: int
+    candidates: Array = field(repr=False)
+    curve: Array = field(repr=False)
+    threshold: Array | None = field(default=None, repr=False)
+
+
+def as_text_table(rows: list[list[str]]) -> str:
+    """With the first column to the left, and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
+    return "\n".join("  ".join(line) for line in lines)

@@ -20,11 +20,16 @@ python.install_sources(
   '_show_config.py',
   '_threads.py',
   '_types.py',
+  'diagnostics.py',
+  'plot.py',
   'py.typed',
+  'selection.py',
   subdir: 'fastpca',
 )
 
-foreach layer : ['_backends', '_sources', '_solvers', '_kernel_pca', '_stream', '_estimators']
+layers = ['_backends', '_sources', '_solvers', '_selection', '_kernel_pca']
+layers += ['_stream', '_missing', '_estimators', '_analysis']
+foreach layer : layers
   install_subdir(
     layer,
     install_dir: python.get_install_dir() / 'fastpca',

@@ -146,10 +146,28 @@ class Backend(Protocol):
     def double_center(self, upper: Array, /) -> Array:
         """Center a symmetric matrix's upper triangle in place, and return its row means."""
 
+    def split_gaps(self, rows: Array, examples: Array, /) -> tuple[Array, Array]:
+        """Float64 rows with 0 for NaN, and for the examples 1 where observed and 0 elsewhere."""
+
+    def invert_packed(self, matrices: Array, size: int, least_pivot: float, /) -> Array:
+        """Invert in place matrices that are rows of lower triangles. Returns log determinants."""
+
+    def apply_packed(self, matrices: Array, patterns: Array, vectors: Array, /) -> Array:
+        """Each vector times the packed matrix of its pattern."""
+
+    def add_outer_packed(self, sums: Array, patterns: Array, vectors: Array, /) -> None:
+        """Add each vector's outer product to the packed sum of its pattern."""
+
+    def masked_squares(self, rows: Array, fitted: Array, masks: Array, patterns: Array, /) -> Array:
+        """Each row's squared distance from its fit, within the mask of its pattern."""
+
     def matmul(self, left: Array, right: Array, /) -> Array: ...
 
     def eigensolver(self, lower: Array, spend: bool = False, /) -> Eigensolver:
         """For the symmetric matrix with this lower triangle. One to spend is column-major."""
+
+    def eigenvalues(self, lower: Array, /) -> Array:
+        """All of them, largest first."""
 
     def cholesky_solve(self, lower: Array, vectors: Array, /) -> Array | None:
         """``vectors @ inv(M)``, or None unless M is definite. It spends M, a column-major one."""

@@ -7,15 +7,25 @@ from typing import Any
 import numpy as np
 
 from fastpca import _blas_threads, _threads
-from fastpca._backends.native_eigen import cholesky, cholesky_solve, eigensolver, svd_solver
+from fastpca._backends.native_eigen import (
+    cholesky,
+    cholesky_solve,
+    eigensolver,
+    eigenvalues,
+    svd_solver,
+)
 from fastpca._native import blocks, lapack
 from fastpca._native.blocks import (
     add_mirrored,
     add_mirrored_sums,
+    add_outer_packed,
     add_sparse_product,
+    apply_packed,
     back_project,
     double_center,
     extent,
+    invert_packed,
+    masked_squares,
     normal_product,
     pairwise,
     project,
@@ -24,6 +34,7 @@ from fastpca._native.blocks import (
     sparse_dense,
     sparse_moments,
     sparse_order,
+    split_gaps,
     standardize,
 )
 from fastpca._types import Array, Block
@@ -32,16 +43,21 @@ __all__ = [
     "COPIES_BLOCKS",
     "add_mirrored",
     "add_mirrored_sums",
+    "add_outer_packed",
     "add_sparse_product",
     "add_sparse_scatter",
+    "apply_packed",
     "back_project",
     "cholesky",
     "cholesky_solve",
     "describe",
     "double_center",
     "eigensolver",
+    "eigenvalues",
     "extend_triangle",
     "extent",
+    "invert_packed",
+    "masked_squares",
     "matmul",
     "n_threads",
     "normal_product",
@@ -54,6 +70,7 @@ __all__ = [
     "sparse_moments",
     "sparse_order",
     "sparse_pairwise",
+    "split_gaps",
     "standardize",
     "svd_solver",
     "totals",

@@ -31,6 +31,11 @@ def eigensolver(lower: Array, spend: bool = False) -> Eigensolver:
     return _Tridiagonal(lower, spend)
 
 
+def eigenvalues(lower: Array) -> Array:
+    diagonal, beside, *_ = _call(4 * len(lower) ** 3, lapack.tridiagonalize, lower)
+    return lapack.tridiagonal_eigenvalues(diagonal, beside)[::-1]
+
+
 def cholesky(lower: Array) -> tuple[Array, float] | None:
     return _call(len(lower) ** 3 / 3, lapack.cholesky, lower)
 

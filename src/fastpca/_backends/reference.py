@@ -8,6 +8,13 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from fastpca import _blas_threads, _config
+from fastpca._backends.gaps_reference import (
+    add_outer_packed as add_outer_packed,
+    apply_packed as apply_packed,
+    invert_packed as invert_packed,
+    masked_squares as masked_squares,
+    split_gaps as split_gaps,
+)
 from fastpca._backends.interface import Eigenpairs, Summary
 from fastpca._backends.sparse_reference import (
     add_sparse_product as add_sparse_product,
@@ -272,6 +279,13 @@ def eigensolver(lower: Array, spend: bool = False) -> Eigenpairs:
     _require_finite(symmetric)
     values, vectors = xp.linalg.eigh(symmetric)
     return Eigenpairs(xp.flip(values), xp.asarray(xp.flip(vectors.T, axis=0), copy=True))
+
+
+@_arithmetic
+def eigenvalues(lower: Array) -> Array:
+    xp, symmetric = _namespace(lower), _symmetric(lower)
+    _require_finite(symmetric)
+    return xp.flip(xp.linalg.eigvalsh(symmetric))
 
 
 @_arithmetic

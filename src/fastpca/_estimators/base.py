@@ -1,6 +1,7 @@
 """What all estimators share: column names, checks of new rows, and pickling."""
 
-from typing import Any, ClassVar
+import copy
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
+from fastpca._parameters import check_count
 from fastpca._results import stamp, unstamp
 from fastpca._sources.inputs import as_table
 from fastpca._sources.tables import Table
@@ -19,6 +21,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     """A fit changes the model in one step, at its end."""
 
     _FITTED_MARK: ClassVar[str]  # The attribute that only a fitted model has.
+    _BY_COMPONENT: ClassVar[tuple[str, ...]]  # Those whose first axis is the components.
 
     def _names_of(self, X: object) -> Array | None:
         """Column names, read without touching this model, which a failed fit leaves as it was."""
@@ -63,14 +66,63 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _cure_for_width(self, table: Table) -> str:
         return "Pass the columns that it was fitted on."
 
-    def _read_scores(self, X: ArrayLike) -> Table:
+    def _read_scores(self, X: ArrayLike, *, sparse: bool = False) -> Table:
         scores = as_table(X, least_columns=0)
+        if scores.is_sparse and not sparse:
+            raise TypeError("Sparse scores are not supported. Pass X.toarray().")
         if scores.shape[1] != self._n_features_out:
             raise ValueError(
                 f"X has {scores.shape[1]} columns, but the model has {self._n_features_out} "
                 "components. Pass scores, as transform gives them."
             )
         return scores
+
+    def truncate(self, n_components: int) -> Self:
+        """Return a new model with the first components of this one, without a refit.
+
+        Parameters
+        ----------
+        n_components : int
+            How many to keep. It becomes the new model's parameter.
+
+        Returns
+        -------
+        estimator
+            What a fit with that many would have given. This model is left as it is.
+
+        Examples
+        --------
+        >>> from fastpca import PCA
+        >>> model = PCA().fit([[2, 0], [-2, 0], [0, 1], [0, -1]]).truncate(1)
+        >>> model.components_, round(float(model.noise_variance_), 3)
+        (array([[1., 0.]]), 0.667)
+        """
+        self._require_fit()
+        check_count("n_components", n_components)
+        if n_components > self._n_features_out:
+            raise ValueError(
+                f"The model has {self._n_features_out} components, so it cannot be truncated to "
+                f"{n_components}. Fit it again with more."
+            )
+        return self._truncated(int(n_components))
+
+    def _truncated(self, count: int) -> Self:
+        model = self._with_components(np.arange(count))
+        model.n_components = count
+        if "n_components_" in model.__dict__:
+            model.n_components_ = count
+        return model
+
+    def _with_components(self, chosen: Array) -> Self:
+        """A copy with these, in this order. It shares the training data and any summary."""
+        model = type(self).__new__(type(self))
+        for name, value in self.__dict__.items():
+            if name in self._BY_COMPONENT:
+                value = value[chosen]
+            elif name not in ("X_fit_", "_summary") and isinstance(value, np.ndarray | dict):
+                value = copy.copy(value)
+            model.__dict__[name] = value
+        return model
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

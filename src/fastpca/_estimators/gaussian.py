@@ -1,6 +1,7 @@
 """A fitted PCA as a Gaussian: the probabilistic model of Tipping and Bishop (1999)."""
 
 import math
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,6 +29,19 @@ class GaussianModel(LinearModel):
             if self.components_.dtype.type(beyond * beyond) != self.noise_variance_:
                 beyond = math.sqrt(self.noise_variance_)  # It was edited.
         return np.maximum(self._component_deviations(), beyond), beyond
+
+    def _n_directions(self) -> int:
+        """Those that the components and the noise variance account for between them."""
+        return min(self._n_rows(), int(np.count_nonzero(self._all_column_factors())))
+
+    @np.errstate(over="ignore")
+    def _truncated(self, count: int) -> Self:
+        model, (along, beyond) = super()._truncated(count), self._deviations()
+        n_others, dropped = self._n_directions() - len(along), self._component_deviations()[count:]
+        length = np.hypot.reduce(dropped, initial=beyond * math.sqrt(max(n_others, 0)))
+        model._noise_deviation = float(length) / math.sqrt(max(n_others + len(dropped), 1))
+        model.noise_variance_ = self.components_.dtype.type(np.square(model._noise_deviation))
+        return model
 
     def _all_column_factors(self) -> Array:
         factors = self._column_factors()

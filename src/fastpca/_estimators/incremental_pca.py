@@ -12,7 +12,7 @@ from sklearn.utils.metadata_routing import UNUSED
 from fastpca import _progress
 from fastpca._errors import InvalidInputError
 from fastpca._estimators.gaussian import GaussianModel
-from fastpca._parameters import Request, check_count, check_flag, refuse
+from fastpca._parameters import check_count, check_flag, refuse
 from fastpca._sources.inputs import as_table, as_weights
 from fastpca._stream.decompose import decompose
 from fastpca._stream.factors import Budget, compacted, folded, summary_of
@@ -33,6 +33,9 @@ LAZY = (
     "n_samples_",
     "solver_report_",
 )
+
+# Rows of weight 0 fade the others no further than this, so that the model outlasts a long pause.
+LEAST_WEIGHT = 1e-200
 
 
 class IncrementalPCA(GaussianModel):
@@ -143,9 +146,13 @@ class IncrementalPCA(GaussianModel):
         table, names = as_table(X), self._names_of(X)
         n, budget = table.shape[0], self._budget(table.shape[1])
         weights = self._faded(as_weights(sample_weight, n, "sample_weight", "row"), n)
-        Request(budget.n_components).target(
-            n if weights is None else int(np.count_nonzero(weights)), budget.width
-        )
+        n_weighted = n if weights is None else int(np.count_nonzero(weights))
+        if (budget.n_components or 0) > n_weighted:
+            raise ValueError(
+                f"n_components={budget.n_components} is out of range: with n_samples={n_weighted} "
+                "of positive weight, that is the most that fit can keep. Use such a number, or "
+                "partial_fit if more rows will come."
+            )
         budget.require_room(n)
         with np.errstate(all="ignore"), _progress.task():
             summary, report = summary_of(table, weights, budget)
@@ -219,7 +226,7 @@ class IncrementalPCA(GaussianModel):
         self._check_parameters()
         if not isinstance(other, IncrementalPCA):
             raise InvalidInputError(
-                f"merge takes another IncrementalPCA, not {type(other).__name__}. To add rows, "
+                f"merge takes another IncrementalPCA of fastpca, not {type(other)}. To add rows, "
                 "call partial_fit."
             )
         if other._summary is None:
@@ -269,7 +276,9 @@ class IncrementalPCA(GaussianModel):
 
     def _budget_to_go_on(self, width: int, n_new: int) -> Budget:
         budget, summary = self._budget(width), self._summary
-        if summary is not None and budget.n_components is not None:
+        if summary is not None and budget.n_components is None:
+            budget = budget._replace(n_components=self._asked[0])
+        elif summary is not None:
             before = self._asked[0] or min(summary.counts.n_positive, width)
             if budget.n_components != before:
                 raise ValueError(
@@ -289,7 +298,10 @@ class IncrementalPCA(GaussianModel):
     def _add(self, new: StreamSummary, budget: Budget, names: Array | None) -> Self:
         if (summary := self._summary) is not None:
             if self.half_life is not None:
-                summary = summary.faded(math.exp2(-new.counts.n_rows / self.half_life))
+                share = math.exp2(-new.counts.n_rows / self.half_life)
+                if summary.counts.total and not new.counts.total:
+                    share = max(share, min(LEAST_WEIGHT / summary.counts.total, 1))
+                summary = summary.faded(share)
             new = summary.plus(new)
         new = compacted(new, budget)
         # First, because a filter can turn it into an error.
@@ -298,7 +310,8 @@ class IncrementalPCA(GaussianModel):
                 f"The exact summary of {budget.width} columns outgrew working_memory, so a "
                 "low-rank one is kept and the results are approximate; solver_report_ bounds the "
                 "error. To stay exact, call fastpca.set_config(working_memory="
-                f"{math.ceil(8 * budget.width**2 / 2**20)}) before the first batch, or use fit.",
+                f"{math.ceil(8 * budget.width**2 / 2**20)}) before the first batch, or use "
+                f"fit. Fewer rows than columns need {8 * budget.width / 2**20:.2g} MiB each.",
                 stacklevel=3,
             )
         self._keep(new, budget, names, has_warned=new.discarded is not None)
@@ -319,7 +332,7 @@ class IncrementalPCA(GaussianModel):
         )
 
     def _publish_all(self, fields: dict[str, Any]) -> None:
-        self.var_ = fields["variances"]
+        self.__dict__["var_"] = fields["variances"]
         self._publish(fields, self.__dict__.get("feature_names_in_"))
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -332,6 +345,14 @@ class IncrementalPCA(GaussianModel):
             assert self._summary is not None
             self._publish_all(decompose(self._summary, *self._asked))
 
+    def _n_rows(self) -> int:
+        return super()._n_rows() if self._summary is None else self._summary.counts.n_positive
+
+    def _truncated(self, count: int) -> Self:
+        model = super()._truncated(count)
+        model._asked = (count, self._asked[1])
+        return model
+
     def _n_columns(self) -> int:
         return super()._n_columns() if self._summary is None else self.n_features_in_
 
@@ -339,6 +360,11 @@ class IncrementalPCA(GaussianModel):
         if name in LAZY and self.__sklearn_is_fitted__():
             self._require_fit()
         return object.__getattribute__(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in LAZY and self._summary is not None and self.__sklearn_is_fitted__():
+            self._require_fit()  # Or that would undo the edit later.
+        super().__setattr__(name, value)
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *(LAZY if self.__sklearn_is_fitted__() else ())})

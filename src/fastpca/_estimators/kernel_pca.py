@@ -117,6 +117,7 @@ class KernelPCA(Estimator):
     # Pickles name the public path, so that the private ones stay free to change.
     __module__ = "fastpca"
     _FITTED_MARK = "eigenvalues_"
+    _BY_COMPONENT = ("eigenvalues_", "explained_variance_", "explained_variance_ratio_")
 
     def __init__(
         self,
@@ -311,6 +312,16 @@ class KernelPCA(Estimator):
     def _n_features_out(self) -> int:
         return len(self.eigenvalues_)
 
+    def _truncated(self, count: int) -> Self:
+        if "_learned_map" in self.__dict__:
+            raise ValueError(
+                "The way back that fit_inverse_transform learned needs all the components. Fit "
+                f"again with n_components={count}."
+            )
+        model = super()._truncated(count)
+        model.eigenvectors_ = self.eigenvectors_[:, :count].copy(order="F")
+        return model
+
     def _cure_for_width(self, table: Table) -> str:
         if self._embedding["kernel"]["name"] != "precomputed":
             return super()._cure_for_width(table)
@@ -385,7 +396,7 @@ class KernelPCA(Estimator):
         self._require_fit()
         self._require_way_back()
         with self._thread_limit():
-            return self._rows_of(self._read_scores(X).in_memory())
+            return self._rows_of(self._read_scores(X, sparse=True).in_memory())
 
     def _require_way_back(self) -> bool:
         """Raises an error that is also an AttributeError, by the fit if there is one."""

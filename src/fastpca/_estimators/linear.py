@@ -10,6 +10,7 @@ from fastpca import _backends
 from fastpca._estimators.base import Estimator
 from fastpca._sources.matrices import matrix_of
 from fastpca._sources.passes import Centered
+from fastpca._sources.sparse_passes import MOST_CANCELLED
 from fastpca._sources.tables import Table
 from fastpca._types import FLOAT32, FLOAT64, Array, DType
 
@@ -18,6 +19,14 @@ class LinearModel(Estimator):
     """Nothing derived from the public attributes is cached, so edits to them take effect."""
 
     _FITTED_MARK = "components_"
+    _BY_COMPONENT = (
+        "components_",
+        "singular_values_",
+        "explained_variance_",
+        "explained_variance_ratio_",
+        "_fitted_variance",
+        "_score_deviations",
+    )
 
     whiten: bool
     whiten_eps: float
@@ -57,6 +66,14 @@ class LinearModel(Estimator):
     def _n_features_out(self) -> int:
         return len(self.components_)
 
+    def _n_rows(self) -> int:
+        """Those of positive weight."""
+        return self.__dict__.get("_n_weighted") or self.n_samples_
+
+    def _completed(self, table: Table) -> Table:
+        """With any gaps filled, if the model can do that."""
+        return table
+
     def _n_columns(self) -> int:
         return self.components_.shape[1]
 
@@ -80,10 +97,21 @@ class LinearModel(Estimator):
             None if remainder is None else np.ascontiguousarray(remainder, dtype),
             None if factors is None else factors.astype(dtype, copy=False),
         )
+        if table.is_sparse and "explained_variance_" in self.__dict__:
+            matrix.cancelling = self._cancelling_columns()
         if self._feature_weight is None or self._feature_weight.all():
             return matrix, np.ascontiguousarray(self.components_, dtype)
         used = np.flatnonzero(self._feature_weight)
         return matrix.select(used), np.ascontiguousarray(self.components_[:, used], dtype)
+
+    def _cancelling_columns(self) -> Array:
+        """Those whose mean adds far more to some score than the score varies by."""
+        factors, deviations = self._column_factors(), self._component_deviations()
+        sizes = abs(self.mean_ if factors is None else self.mean_ * factors) / MOST_CANCELLED
+        real = deviations > 0
+        large = np.flatnonzero(sizes > deviations.min(where=real, initial=np.inf))
+        parts = abs(self.components_[:, large][real]) * sizes[large]
+        return large[(parts > deviations[real, None]).any(axis=0)]
 
     def _result_dtype(self, table: Table) -> DType:
         return table.dtype if self.components_.dtype == FLOAT32 else FLOAT64
@@ -122,7 +150,9 @@ class LinearModel(Estimator):
         scores = self._transform_few(X)
         if scores is not None:
             return scores
-        table = self._read(X)
+        return self._scores_of(self._read(X))
+
+    def _scores_of(self, table: Table) -> Array:
         matrix, components = self._centered(table, self._result_dtype(table))
         return matrix.project(components, 1 / self._whitening_deviations() if self.whiten else None)
 

@@ -20,10 +20,11 @@ class PCA(GaussianModel):
 
     Parameters
     ----------
-    n_components : int, float, "mle" or None, default=None
+    n_components : int, float, str or None, default=None
         How many components to keep. None keeps min(n_samples, n_features). A fraction between
         0 and 1 keeps the fewest that explain more than it. "mle" uses Minka's rule, and needs at
-        least as many rows as columns.
+        least as many rows as columns. "elbow", "parallel", "gavish-donoho", "bic" and "cv" are the
+        rules of `fastpca.selection`; if one finds only noise, it warns, and one is kept.
     copy : bool, default=True
         Has no effect: the input is never modified.
     whiten : bool, default=False
@@ -42,7 +43,7 @@ class PCA(GaussianModel):
     power_iteration_normalizer : {"auto", "QR", "LU", "none"}, default="auto"
         "none" skips orthonormalizing between power iterations. The others are alike.
     random_state : int, RandomState or None, default=None
-        Seeds the randomized solver. The others give the same bits every time without it.
+        Seeds the randomized solver, "parallel" and "cv". Only the first varies without it.
     standardize : bool, default=False
         Divide each column by its deviation: PCA of the correlation matrix.
     center : bool, default=True
@@ -176,6 +177,9 @@ class PCA(GaussianModel):
             table, request, self.center, self.standardize, sample_weight, self.feature_weight
         )
         self._publish(fitted, names)
+        self.__dict__.pop("_n_weighted", None)
+        if sample_weight is not None and not (weights := np.asarray(sample_weight)).all():
+            self._n_weighted = int(np.count_nonzero(weights))
         return self
 
     def fit_transform(

@@ -44,8 +44,8 @@ class TruncatedSVD(Estimator):
         not the largest, because that component carries the mean.
     explained_variance_ratio_ : ndarray of shape (n_components,)
         Each component's share of the total variance.
-    n_features_in_ : int
-        Columns in the data.
+    n_samples_, n_features_in_ : int
+        The shape of the data.
     feature_names_in_ : ndarray of shape (n_features,)
         Present when the data had strings as column names.
     solver_report_ : SolverReport
@@ -66,6 +66,12 @@ class TruncatedSVD(Estimator):
     # Pickles name the public path, so that the private ones stay free to change.
     __module__ = "fastpca"
     _FITTED_MARK = "components_"
+    _BY_COMPONENT = (
+        "components_",
+        "singular_values_",
+        "explained_variance_",
+        "explained_variance_ratio_",
+    )
 
     def __init__(
         self,
@@ -111,7 +117,7 @@ class TruncatedSVD(Estimator):
         fields = truncated_svd(table, self._request(*table.shape))
         self._set_names(names)
         self.__dict__.update({f"{name}_": value for name, value in fields.items()})
-        self.n_features_in_ = table.shape[1]
+        self.n_samples_, self.n_features_in_ = table.shape
         return self
 
     def _request(self, n: int, d: int) -> Request:

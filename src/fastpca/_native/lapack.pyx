@@ -177,6 +177,17 @@ def tridiagonalize(cnp.ndarray lower not None, bint in_place=False):
     return diagonal, beside[: size - 1], reflectors, factors[: size - 1]
 
 
+def tridiagonal_eigenvalues(const double[::1] diagonal, const double[::1] beside):
+    """All eigenvalues, smallest first."""
+    cdef blas_int size = diagonal.shape[0], info
+    values = np.array(diagonal)
+    cdef double[::1] w = values, e = np.append(beside[: size - 1], 0)
+    with nogil:
+        lapack.dsterf(&size, &w[0], &e[0], &info)
+    require_success("sterf", info)
+    return values
+
+
 def tridiagonal_eigenpairs(const double[::1] diagonal, const double[::1] beside):
     """All eigenvalues, smallest first, and the eigenvectors as columns: divide and conquer."""
     cdef blas_int size = diagonal.shape[0], info

@@ -76,6 +76,8 @@ def plan(
                 budget *= OVERRUN_PENALTY
             steps = _with_krylov(steps, budget, expected_steps(target, width, dtype), dtype)
             steps = [step._replace(width=width) for step in steps]
+        if n < d and isinstance(target, int):
+            steps += _before_a_copy(n, d, target, layout, limits)
         steps.append(Step("svd", "the cheaper routes could not meet the contract"))
 
     if possible := tuple(filter(can_run, steps)):
@@ -126,11 +128,19 @@ def _with_krylov(direct: list[Step], budget: float, expected: float, dtype: DTyp
     if expected < budget:
         reason = "few components of a large matrix"
         return [*_by_precision("krylov", reason, dtype == FLOAT32, budget), *direct]
-    if direct[0].route == "gram":
-        # The alternative is the SVD route, with its copy of the data.
-        reason = "components too small for the Gram matrix"
-        return [*direct, Step("krylov", reason, FLOAT64, 8 * budget + 4 * expected)]
     return direct
+
+
+def _before_a_copy(n: int, d: int, count: int, layout: Layout, limits: Limits) -> list[Step]:
+    """For wide data the last resort is the SVD route, with its dense copy. So iterate at length."""
+    width = block_width(count)
+    if 1.5 * basis_rows(count, width) > n or 2 * basis_rows(count, width) > d:
+        return []
+    budget = _direct_cost(n, d, FLOAT64, IN_MEMORY, limits) / _pass_cost(
+        n, d, count, width, FLOAT64, layout
+    )
+    budget = 8 * budget + 8 * expected_steps(count, width, FLOAT64)
+    return [Step("krylov", "components too small for the Gram matrix", FLOAT64, budget, width)]
 
 
 def _by_precision(route: str, reason: str, single_first: bool, budget: float = 0) -> list[Step]:

@@ -1,5 +1,6 @@
 """pandas and Polars frames as tables. Neither library is imported here."""
 
+import sys
 from abc import abstractmethod
 from typing import Any
 
@@ -88,3 +89,12 @@ class PolarsTable(_Frame):
         if self.dtype == FLOAT64:
             block = block.cast(float)
         return block.to_numpy().astype(dtype, copy=False)
+
+
+def frame_like(X: Any, values: Array) -> Any:
+    """The values with the labels of X, if that is a frame."""
+    if isinstance(X, getattr(pandas := sys.modules.get("pandas"), "DataFrame", ())):
+        return pandas.DataFrame(values, X.index, X.columns, copy=False)  # type: ignore[union-attr]
+    if isinstance(X, getattr(polars := sys.modules.get("polars"), "DataFrame", ())):
+        return polars.DataFrame(values, X.columns, orient="row")  # type: ignore[union-attr]
+    return values

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastpca import _config, _progress
-from fastpca._errors import InvalidInputError
+from fastpca._errors import InvalidInputError, MissingValueError
 from fastpca._sources.frames import PandasTable, PolarsTable
 from fastpca._sources.slices import runs
 from fastpca._sources.sparse import SparseTable
@@ -18,7 +18,7 @@ from fastpca._types import FLOAT64, Array, DType
 
 _BLOCK_ENTRIES = 1 << 18
 _CURE = (
-    "Impute such values, drop their rows, or ignore the column by giving it a feature_weight of 0."
+    "Impute such values, drop their rows, or ignore the column: PCA does for a feature_weight of 0."
 )
 
 
@@ -26,6 +26,8 @@ def as_table(X: Any, *, least_columns: int = 1) -> Table:
     """Check the shape and the type. NaN and infinity are found by the first pass."""
     if type(X) is np.ndarray:
         return _array_table(X, None, least_columns)
+    if isinstance(X, getattr(sys.modules.get("anndata"), "AnnData", ())):
+        raise InvalidInputError("An AnnData holds several matrices. Pass adata.X, or a layer.")
     if _is_sliced_by_rows(X):
         _check_shape(tuple(X.shape), 1)
         stored = StoredTable(X, _in_memory)
@@ -143,7 +145,7 @@ def _survey_dense(table: Table, peaks: Array, cure: str) -> None:
         np.maximum(peaks, abs(block).max(axis=0), out=peaks)
         if not np.isfinite(peaks).all():
             row, column = np.argwhere(~np.isfinite(block))[0].tolist()
-            _refuse_entry(table, rows.start + row, column, block[row, column], cure)
+            refuse_entry(table, rows.start + row, column, block[row, column], cure)
 
 
 def _survey_sparse(table: Table, peaks: Array, cure: str) -> None:
@@ -153,16 +155,18 @@ def _survey_sparse(table: Table, peaks: Array, cure: str) -> None:
         if not (finite := np.isfinite(block.data)).all():
             entry = np.argmin(finite)
             row, column = rows.start + int(block.row[entry]), int(block.col[entry])
-            _refuse_entry(table, row, column, block.data[entry], cure)
+            refuse_entry(table, row, column, block.data[entry], cure)
         np.maximum.at(peaks, block.col, abs(block.data))
 
 
-def _refuse_entry(table: Table, row: int, column: int, value: float, cure: str) -> NoReturn:
-    cause = "NaN (a missing value)" if np.isnan(value) else "infinity"
-    raise ValueError(
-        f"The input contains {cause} in {table.label(column)}, first at row index "
-        f"{table.first_row + row}. {cure}"
-    )
+def refuse_entry(table: Table, row: int, column: int, value: float, cure: str) -> NoReturn:
+    place = f"in {table.label(column)}, first at row index {table.first_row + row}. {cure}"
+    if np.isnan(value):
+        raise MissingValueError(
+            f"The input contains NaN (a missing value) {place} fastpca.ProbabilisticPCA fits data "
+            "with gaps, and can impute them."
+        )
+    raise ValueError(f"The input contains infinity {place}")
 
 
 def as_weights(

@@ -69,7 +69,10 @@ class Centered:
         """These columns, in this order."""
         shift, remainder = _cut(self.shift, columns), _cut(self.remainder, columns)
         table, scale = Selected(self.table, columns), _cut(self.scale, columns)
-        return type(self)(table, self.backend, self.dtype, shift, remainder, scale, self.roots)
+        part = type(self)(table, self.backend, self.dtype, shift, remainder, scale, self.roots)
+        if self.cancelling is not None:
+            part.cancelling = np.flatnonzero(np.isin(columns, self.cancelling))
+        return part
 
     def _schedule(
         self, flops_per_entry: float, *, by_columns: bool = False, copies: bool = False, **load: Any

@@ -79,6 +79,8 @@ def stored_form(table: Table, *, copy: bool) -> Any:
 def some_rows(table: Table, rows: Array) -> Table:
     if isinstance(table, SparseTable):
         return SparseTable(table.matrix[rows])
+    if table.is_sparse:
+        return SparseTable(table.sparse_rows(slice(0, table.shape[0]), FLOAT64)[rows])
     return ArrayTable(table.read(rows, EVERYTHING, table.dtype))
 
 

@@ -38,6 +38,7 @@ class TableSource:
     rank_bound: int
     scatter: Array | None = None
     precision: DType | None = None
+    columns: Array | None = None  # Which of the user's it has, unless all.
 
     def __init__(
         self,
@@ -61,7 +62,8 @@ class TableSource:
         self._exponents: Array | None = None
 
     def summarize(self, precision: DType, *, scatter: bool) -> None:
-        if precision is self.precision and scatter <= (self.scatter is not None):
+        is_enough = self.precision is precision or self.precision is FLOAT64
+        if is_enough and scatter <= (self.scatter is not None):
             return
         self.scatter = None
         summary = self._read_safely(precision, scatter)
@@ -138,6 +140,20 @@ class TableSource:
         scale = None if self._scale is None else self._scale.astype(precision, copy=False)
         terms = (shift, remainder, scale, self._roots(precision), cancelling)
         return matrix_of(self.table, self.backend, precision, *terms)
+
+    def like(self, table: Table, rows: RowWeights) -> "TableSource":
+        """Other rows in this table's units, with this scale, and their own mean and exponent."""
+        return TableSource(
+            table, self.backend, rows, self._scale, center=self.center, standardize=False
+        )
+
+    def matrix_for(self, table: Table, roots: Array) -> Centered:
+        """Other rows of the same columns, centered and scaled as A is, in float64."""
+        if self._exponents is not None:
+            table = Rescaled(table, self._exponents)
+        own = self._matrix(FLOAT64)
+        terms = (own.shift, own.remainder, own.scale, roots, own.cancelling)
+        return matrix_of(table, self.backend, FLOAT64, *terms)
 
     def gram(self, precision: DType) -> Array:
         matrix = self._matrix(precision)

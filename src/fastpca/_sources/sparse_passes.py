@@ -22,8 +22,6 @@ from fastpca._types import FLOAT64, Array, Block
 
 # The most that a sum of squares may shrink by when the mean is subtracted from it afterwards.
 MOST_CANCELLED = 8
-# Rows that show which columns cancel, if nobody knows.
-SAMPLE_ROWS = 128
 # A stored entry takes as long with each vector as this many flops of a dense product.
 PRODUCT_FLOPS = 12
 TALLEST_STEP = 8 * LONGEST_SINGLE_SUM
@@ -47,14 +45,7 @@ class SparseCentered(Centered):
     def _dense_columns(self) -> Array:
         if self.shift is None:
             return np.empty(0, int)
-        if self.cancelling is not None:
-            return self.cancelling
-        head = self.table.sparse_rows(slice(0, SAMPLE_ROWS), FLOAT64)
-        columns, entries = np.unique(head.indices, return_inverse=True)
-        with np.errstate(all="ignore"):
-            gaps = (head.data / self.shift[head.indices] - 1) ** 2
-            spread = head.shape[0] + np.bincount(entries, gaps - 1, len(columns))
-        return columns[MOST_CANCELLED * spread < head.shape[0]].astype(int)
+        return np.flatnonzero(self.shift) if self.cancelling is None else self.cancelling
 
     @cached_property
     def _dense(self) -> Centered:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from numbers import Integral
 from typing import Any
 
@@ -64,7 +65,11 @@ class StoredTable(Table):
         if (first := chunk.first_row + chunk.shape[0]) == self.shape[0]:
             return None
         row_bytes = _bytes_of(chunk) / chunk.shape[0]
-        wanted = min(max(AMPLE_BYTES, AMPLE_ROWS * row_bytes), MOST_GROWTH * _bytes_of(chunk))
+        if self.is_sparse:  # In case the next rows are full.
+            row_bytes = max(row_bytes, self.shape[1] * (self.dtype.itemsize + 4) / MOST_GROWTH)
+        wanted = min(
+            max(AMPLE_BYTES, AMPLE_ROWS * row_bytes), MOST_GROWTH * row_bytes * chunk.shape[0]
+        )
         return self._fetch(first, self._height(row_bytes, wanted))
 
     def chunks(self) -> Generator[tuple[slice, Table], None, None]:
@@ -76,7 +81,7 @@ class StoredTable(Table):
         chunk: Table | None = last
         with ThreadPoolExecutor(1, "fastpca-reader") as reader:
             while chunk is not None:
-                following = reader.submit(self._after, chunk)
+                following = reader.submit(copy_context().run, self._after, chunk)
                 yield _placed(chunk)
                 chunk = following.result()
                 if keeps and chunk is not None and (room := room - _bytes_of(chunk)) >= 0:

@@ -122,7 +122,7 @@ class StreamSummary(NamedTuple):
             "remainder": self.remainder,
             "dtype": self.dtype.name,
             "resolutions": self.resolutions,
-            "factor": self.factor(),
+            "factor": self.blocks[0] if list(self.multipliers) == [1] else self.factor(),
             "is_triangle": self.starts_with_triangle and len(self.blocks) == 1,
             "discarded": None if self.discarded is None else np.array(self.discarded),
         }

@@ -3,6 +3,7 @@
 #include "mirrored.h"
 #include "normal_product.h"
 #include "orient.h"
+#include "packed.h"
 #include "pairwise.h"
 #include "scatter.h"
 #include "sparse.h"
@@ -24,6 +25,8 @@ const Kernels TABLE = {
     .sparse_spread = sparse_spread,
     .sparse_dense = sparse_dense,
     .sparse_moments = sparse_moments,
+    .packed_scratch = packed_scratch,
+    .invert_packed = invert_packed,
     .orient = orient,
     .leading_eigenvalues = leading_eigenvalues,
 };

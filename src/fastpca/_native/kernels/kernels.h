@@ -110,6 +110,12 @@ typedef struct {
     /* Add each entry to its column's FASTPCA_MOMENTS. The rows' weights may be NULL. */
     void (*sparse_moments)(const Lines *a, int by_columns, const double *weights, double *out);
 
+    /* Invert definite matrices in place, each stored as its lower triangle by rows. A pivot that
+     * rounding has taken below its least possible value is raised to that. */
+    size_t (*packed_scratch)(ptrdiff_t size);
+    void (*invert_packed)(void *matrices, ptrdiff_t count, ptrdiff_t size, double least_pivot,
+                          double *log_determinants, void *scratch);
+
     /* Flip the sign if need be, so the first entry within `tie` of the largest is positive. */
     void (*orient)(void *entries, ptrdiff_t length, double tie);
 

@@ -1,0 +1,21 @@
+"""The command line that the examples share. They need matplotlib and pandas."""
+
+import argparse
+
+import matplotlib.pyplot as plt
+
+
+def parser(description, data=None):
+    """`data` says what a file of the user's own must hold."""
+    made = argparse.ArgumentParser(description=description)
+    if data:
+        made.add_argument("path", nargs="?", help=f"your own data: {data}")
+    made.add_argument("--save", metavar="FILE", help="write the picture instead of showing it")
+    return made
+
+
+def finish(figure, options):
+    if options.save:
+        figure.savefig(options.save)
+    else:
+        plt.show()

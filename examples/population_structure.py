@@ -1,0 +1,32 @@
+"""Ancestry from genotypes: few people, many markers, and some calls missing."""
+
+import common
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+
+from fastpca import ProbabilisticPCA, plot, selection
+
+data = "a CSV file with each person's group, and then a count of 0, 1 or 2 for each marker"
+options = common.parser(__doc__, data).parse_args()
+if options.path:
+    table = pd.read_csv(options.path, index_col=0)
+    genotypes, groups = table.to_numpy(float), table.index
+else:  # Four populations whose allele frequencies have drifted from an ancestor's.
+    rng, members = np.random.default_rng(0), np.repeat(range(4), 60)
+    ancestral = rng.uniform(0.1, 0.9, 3000)
+    frequencies = rng.beta(ancestral * 40, (1 - ancestral) * 40, (4, 3000))
+    genotypes = np.where(
+        rng.random((240, 3000)) < 0.05, np.nan, rng.binomial(2, frequencies[members])
+    )
+    groups = np.array(["north", "east", "south", "west"])[members]
+
+# The rules need complete data, for which the means will do.
+filled = np.where(np.isnan(genotypes), np.nanmean(genotypes, axis=0), genotypes)
+count = selection.parallel_analysis(filled, standardize=True).n_components
+print(f"{count} components stand above the noise, which suggests {count + 1} populations")
+
+model = ProbabilisticPCA(max(count, 2), standardize=True).fit(genotypes)
+figure, ax = plt.subplots(layout="constrained")
+plot.scores(model, genotypes, groups, ax=ax)
+common.finish(figure, options)

@@ -1,0 +1,1 @@
+"""The work behind `fastpca.diagnostics` and `fastpca.plot`."""

@@ -1,0 +1,123 @@
+"""A fitted linear model and its rows as the diagnostics read them, and labels for the results."""
+
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from fastpca import _backends
+from fastpca._errors import InvalidInputError
+from fastpca._estimators.base import Estimator
+from fastpca._estimators.linear import LinearModel
+from fastpca._estimators.truncated_svd import TruncatedSVD
+from fastpca._sources.inputs import each_chunk, survey
+from fastpca._sources.matrices import matrix_of
+from fastpca._sources.passes import Centered
+from fastpca._sources.slices import runs
+from fastpca._sources.source import TableSource
+from fastpca._sources.tables import Table
+from fastpca._sources.weights import RowWeights
+from fastpca._types import FLOAT64, Array, Block
+
+BLOCK_ENTRIES = 2**18
+
+
+def fitted(model: object, kinds: Any = Estimator) -> Any:
+    if not isinstance(model, kinds):
+        linear = " linear" * (kinds is not Estimator)
+        raise InvalidInputError(
+            f"This needs a fitted{linear} estimator of fastpca, such as fastpca.PCA, not "
+            f"{type(model).__module__}.{type(model).__name__}."
+        )
+    model._require_fit()
+    return model
+
+
+def component_names(count: int) -> list[str]:
+    return [f"PC{number + 1}" for number in range(count)]
+
+
+class Reading:
+    """In float64, and in units of the first deviation, so that no square overflows."""
+
+    def __init__(self, model: object) -> None:
+        self.model: Any = fitted(model, (LinearModel, TruncatedSVD))
+        self.components = np.ascontiguousarray(self.model.components_, FLOAT64)
+        self.names: Array | None = getattr(model, "feature_names_in_", None)
+        self.is_centered = isinstance(model, LinearModel)
+        factors = None
+        if self.is_centered:
+            self.n_rows, factors = self.model._n_rows(), self.model._column_factors()
+            deviations = self.model._component_deviations()
+        else:
+            self.n_rows = self.model.n_samples_
+            deviations = self.model.singular_values_ / np.sqrt(
+                max(self.n_rows - 1, 1), dtype=FLOAT64
+            )
+            rounding = 32 * np.finfo(self.model.components_.dtype).eps * deviations[0]
+            deviations = np.where(deviations > rounding, deviations, 0)
+        self.unit = float(deviations.max(initial=0)) or 1
+        self.deviations = deviations / self.unit
+        self.inverses = 1 / np.where(deviations > 0, self.deviations, np.inf)  # 0 for noise.
+        self.factors = np.ones(self.components.shape[1]) if factors is None else factors
+        self.used = np.flatnonzero(self.factors)
+
+    @property
+    def loadings(self) -> Array:
+        """Columns by components, each scaled by its deviation."""
+        return self.components.T * (self.deviations * self.unit)
+
+    def matrix(self, X: Any) -> tuple[Centered, Array]:
+        """The rows as the components see them, and the components, without ignored columns."""
+        table = self.model._read(X)
+        if self.is_centered:
+            return self.model._centered(self.model._completed(table), FLOAT64, self.unit)
+        scale = np.full(table.shape[1], 1 / self.unit)
+        return matrix_of(table, _backends.current(), FLOAT64, None, None, scale), self.components
+
+    def source(self, X: Any) -> tuple[TableSource, Array]:
+        """The same about their own mean, in a source's own units."""
+        matrix, components = self.matrix(X)
+        rows = RowWeights.of(matrix.table.shape[0], None)
+        options = {"center": True, "standardize": False}
+        return TableSource(matrix.table, matrix.backend, rows, matrix.scale, **options), components
+
+    def by_cell(self, X: Any, part_of: Callable[[Array, Array], Array]) -> Array:
+        """Stack ``part_of(scores, residuals)`` for blocks of rows. Ignored columns get 0."""
+        matrix, components = self.matrix(X)
+        backend, (n, d) = matrix.backend, matrix.table.shape
+        out = np.zeros((n, len(self.factors)), self.model.components_.dtype)
+
+        def fill(part: slice, chunk: Table) -> None:
+            own = Centered(chunk, backend, FLOAT64, *matrix.terms())
+            for rows in runs(0, chunk.shape[0], max(BLOCK_ENTRIES // d, 1)):
+                block = backend.standardize(own.rows(rows))
+                scores = np.empty((len(block), len(components)))
+                if not backend.project(Block(block), components, scores):
+                    survey(chunk)
+                block -= backend.matmul(scores, components)
+                out[part][rows, self.used] = part_of(scores, block)
+
+        each_chunk(matrix.table, fill)
+        return out
+
+    def by_column(self, values: Array, names: list[str] | None = None) -> Any:
+        """With a row for each of the data's columns, labelled if those have names."""
+        if self.names is None or not find_spec("pandas"):
+            return values
+        names = names or component_names(values.shape[1])
+        return import_module("pandas").DataFrame(values, self.names, names)
+
+    @staticmethod
+    def by_row(X: Any, values: Array, names: Any) -> Any:
+        """With the index of X, if it has one. `names` is a vector's name, or a matrix's."""
+        if "pandas" not in sys.modules or not hasattr(X, "iloc"):
+            return values
+        if values.ndim == 1:
+            return sys.modules["pandas"].Series(values, X.index, name=names)
+        return sys.modules["pandas"].DataFrame(
+            values, X.index, X.columns if names is None else names
+        )

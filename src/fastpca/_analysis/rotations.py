@@ -1,0 +1,49 @@
+"""Rotations of loadings toward a few large entries in each component. Components are columns."""
+
+import math
+from itertools import combinations
+
+import numpy as np
+
+from fastpca._types import Array
+
+MOST_SWEEPS, LEAST_ANGLE = 1000, 1e-10
+
+
+def varimax(loadings: Array, normalize: bool) -> Array:
+    """The orthogonal matrix, by Kaiser's plane rotations, which no saddle can stop."""
+    lengths = np.linalg.norm(loadings, axis=1, keepdims=True)
+    loadings, lengths = (part[lengths[:, 0] > 0] for part in (loadings, lengths))
+    d, count = loadings.shape
+    scaled = loadings / (lengths if normalize else lengths.max(initial=0) or 1)
+    # Each row is a component's loadings, and then its part of the rotation.
+    rows = np.concatenate([scaled.T, np.eye(count)], axis=1)
+    for _ in range(MOST_SWEEPS if d else 0):
+        largest = 0.0
+        for i, j in combinations(range(count), 2):
+            plane = rows[i] + 1j * rows[j]
+            squares = plane[:d] ** 2
+            pull = np.einsum("i,i", squares, squares) - squares.sum() ** 2 / d
+            if abs(pull) > 1e-13 * np.einsum("i,i", squares, squares.conj()).real:
+                angle = math.atan2(pull.imag, pull.real) / 4
+                plane *= complex(math.cos(angle), -math.sin(angle))
+                rows[i], rows[j], largest = plane.real, plane.imag, max(largest, abs(angle))
+        if largest < LEAST_ANGLE:
+            break
+    return rows[:, d:].T
+
+
+def promax(loadings: Array, power: float, normalize: bool) -> Array:
+    """The oblique matrix that best takes the varimax loadings to a power of themselves."""
+    turn = varimax(loadings, normalize)
+    rotated = loadings @ turn / abs(loadings).max()
+    fit = np.linalg.lstsq(rotated, rotated * abs(rotated) ** (power - 1))[0]
+    # Scaled so that the factors have variance 1.
+    return turn @ (fit * np.linalg.norm(np.linalg.inv(fit), axis=1))
+
+
+def in_order(loadings: Array, turn: Array) -> Array:
+    """The rotation with its components by decreasing variance, each with a positive sum."""
+    rotated = loadings @ turn / (abs(loadings).max(initial=0) or 1)
+    signs = np.where(rotated.sum(axis=0) < 0, -1, 1)
+    return (turn * signs)[:, np.argsort(-(rotated**2).sum(axis=0), kind="stable")]

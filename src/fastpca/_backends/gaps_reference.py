@@ -1,0 +1,43 @@
+"""The plain backend's E-step, in NumPy. `interface` documents each function."""
+
+import numpy as np
+
+from fastpca._types import Array
+
+
+def _unpacked(matrices: Array, size: int) -> Array:
+    places = np.zeros((size, size), int)
+    places[np.tril_indices(size)] = np.arange(matrices.shape[1])
+    return matrices[:, np.maximum(places, places.T)]
+
+
+def split_gaps(rows: Array, examples: Array) -> tuple[Array, Array]:
+    is_observed = ~np.isnan(rows)
+    return np.where(is_observed, rows, 0), is_observed[examples].astype(np.float64)
+
+
+@np.errstate(all="ignore")
+def invert_packed(matrices: Array, size: int, least_pivot: float) -> Array:
+    full = _unpacked(matrices, size)
+    try:
+        pivots = np.linalg.cholesky(full).diagonal(0, 1, 2) ** 2
+        inverses = np.linalg.inv(full)
+    except np.linalg.LinAlgError:  # Rounding has made one indefinite.
+        pivots, vectors = np.linalg.eigh(np.nan_to_num(full))
+        inverses = vectors / np.maximum(pivots, least_pivot)[:, None] @ vectors.mT
+    matrices[...] = inverses[:, *np.tril_indices(size)]
+    return np.log(np.maximum(pivots, least_pivot)).sum(axis=1)
+
+
+def apply_packed(matrices: Array, patterns: Array, vectors: Array) -> Array:
+    return np.einsum("nij,nj->ni", _unpacked(matrices, vectors.shape[1])[patterns], vectors)
+
+
+def add_outer_packed(sums: Array, patterns: Array, vectors: Array) -> None:
+    rows, columns = np.tril_indices(vectors.shape[1])
+    np.add.at(sums, patterns, vectors[:, rows] * vectors[:, columns])
+
+
+def masked_squares(rows: Array, fitted: Array, masks: Array, patterns: Array) -> Array:
+    gaps = (rows - fitted) * masks[patterns]
+    return np.einsum("ij,ij->i", gaps, gaps)

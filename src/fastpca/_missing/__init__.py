@@ -1,0 +1,1 @@
+"""Probabilistic PCA of rows with gaps: their posteriors, and the EM iteration."""

@@ -1,0 +1,129 @@
+# The E-step for rows with gaps. Rows with the same gaps share a pattern, and its small matrix.
+
+cdef int require_patterns(const cnp.npy_intp[::1] patterns, ptrdiff_t n, ptrdiff_t count) except -1:
+    cdef bint valid = patterns.shape[0] == n
+    for i in range(patterns.shape[0]):
+        valid &= 0 <= patterns[i] < count
+    if not valid:
+        raise ValueError("Each row needs the number of a pattern.")
+    return 0
+
+
+cdef int require_packed(ptrdiff_t length, ptrdiff_t size) except -1:
+    if length != size * (size + 1) // 2:
+        raise ValueError("The matrices and the vectors do not match.")
+    return 0
+
+
+def split_gaps(const double[:, :] rows not None, const cnp.npy_intp[::1] examples not None):
+    """The rows with 0 for NaN, and for some of them 1 where they are observed and 0 elsewhere."""
+    cdef ptrdiff_t n = rows.shape[0], d = rows.shape[1], i, j
+    require_patterns(examples, examples.shape[0], n)
+    if d > 1 and rows.strides[1] != sizeof(double):
+        raise ValueError("Expected contiguous rows.")
+    filled, masks = new_matrix(n, d, cnp.NPY_DOUBLE), new_matrix(len(examples), d, cnp.NPY_DOUBLE)
+    cdef double[:, ::1] to = filled, marks = masks
+    cdef const double *row
+    with nogil:
+        for i in range(n):
+            row = &rows[i, 0]
+            for j in range(d):
+                to[i, j] = row[j] if row[j] == row[j] else 0
+        for i in range(examples.shape[0]):
+            row = &rows[examples[i], 0]
+            for j in range(d):
+                marks[i, j] = 1.0 if row[j] == row[j] else 0.0
+    return filled, masks
+
+
+def invert_packed(double[:, ::1] matrices not None, ptrdiff_t size, double least_pivot):
+    """Invert definite matrices in place, and return their log determinants."""
+    require_packed(matrices.shape[1], size)
+    logs = new_vector(matrices.shape[0])
+    cdef double *to = <double *>cnp.PyArray_DATA(logs)
+    cdef Scratch scratch = new_scratch(double_.packed_scratch(size))
+    with nogil:
+        double_.invert_packed(
+            &matrices[0, 0], matrices.shape[0], size, least_pivot, to, scratch.bytes
+        )
+    return logs
+
+
+def apply_packed(
+    const double[:, ::1] matrices not None,
+    const cnp.npy_intp[::1] patterns not None,
+    const double[:, ::1] vectors not None,
+):
+    """Each vector times its pattern's matrix."""
+    cdef ptrdiff_t n = vectors.shape[0], size = vectors.shape[1], row, i, j
+    require_packed(matrices.shape[1], size)
+    require_patterns(patterns, n, matrices.shape[0])
+    out = new_matrix(n, size, cnp.NPY_DOUBLE)
+    cdef double[:, ::1] to = out
+    cdef const double *entries
+    cdef double total, own
+    with nogil:
+        for row in range(n):
+            entries = &matrices[patterns[row], 0]
+            for i in range(size):
+                own = vectors[row, i]
+                total = entries[i] * own
+                for j in range(i):
+                    total += entries[j] * vectors[row, j]
+                    to[row, j] += entries[j] * own
+                to[row, i] = total
+                entries += i + 1
+    return out
+
+
+def add_outer_packed(
+    double[:, ::1] sums not None,
+    const cnp.npy_intp[::1] patterns not None,
+    const double[:, ::1] vectors not None,
+):
+    """Add each vector's outer product to its pattern's sum."""
+    cdef ptrdiff_t n = vectors.shape[0], size = vectors.shape[1], row, i, j
+    require_packed(sums.shape[1], size)
+    require_patterns(patterns, n, sums.shape[0])
+    cdef double *entries
+    cdef double own
+    with nogil:
+        for row in range(n):
+            entries = &sums[patterns[row], 0]
+            for i in range(size):
+                own = vectors[row, i]
+                for j in range(i + 1):
+                    entries[j] += own * vectors[row, j]
+                entries += i + 1
+
+
+def masked_squares(
+    const double[:, ::1] rows not None,
+    const double[:, ::1] fitted not None,
+    const double[:, ::1] masks not None,
+    const cnp.npy_intp[::1] patterns not None,
+):
+    """Each row's squared distance from its fit, over the cells that are observed."""
+    cdef ptrdiff_t n = rows.shape[0], d = rows.shape[1], i, j, lane
+    require_patterns(patterns, n, masks.shape[0])
+    if (fitted.shape[0], fitted.shape[1], masks.shape[1]) != (n, d, d):
+        raise ValueError("The rows, their fits and the masks do not match.")
+    out = new_vector(n)
+    cdef double[::1] to = out
+    cdef double[4] sums
+    cdef const double *mask
+    cdef double gap
+    with nogil:
+        for i in range(n):
+            mask, j = &masks[patterns[i], 0], 0
+            sums[:] = [0, 0, 0, 0]
+            while j + 4 <= d:
+                for lane in range(4):
+                    gap = (rows[i, j + lane] - fitted[i, j + lane]) * mask[j + lane]
+                    sums[lane] += gap * gap
+                j += 4
+            for lane in range(d - j):
+                gap = (rows[i, j + lane] - fitted[i, j + lane]) * mask[j + lane]
+                sums[0] += gap * gap
+            to[i] = (sums[0] + sums[1]) + (sums[2] + sums[3])
+    return out

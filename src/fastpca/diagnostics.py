@@ -1,0 +1,560 @@
+"""Reading a fitted model: tables, distances and their limits, rotations, and alignment.
+
+Everything is in the model's own space: after any standardizing and feature weights, and before any
+whitening. A pandas frame's index and column names carry over to the results.
+"""
+
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import linear_sum_assignment
+
+from fastpca import _backends
+from fastpca._analysis import limits, rotations
+from fastpca._analysis.reading import Reading, component_names, fitted
+from fastpca._estimators.probabilistic_pca import ProbabilisticPCA
+from fastpca._parameters import check_choice, check_flag, check_fraction, check_not_negative
+from fastpca._results import as_text_table
+from fastpca._selection.spectrum import as_variances, spectrum
+from fastpca._types import FLOAT64, Array
+
+__all__ = [
+    "ControlLimits",
+    "Rotation",
+    "Summary",
+    "alarm_shares",
+    "align",
+    "contributions",
+    "control_limits",
+    "correlations",
+    "hotelling_t2",
+    "promax",
+    "squared_cosines",
+    "squared_residuals",
+    "summary",
+    "varimax",
+]
+
+Model = TypeVar("Model")
+
+
+class Summary(dict[str, Array]):
+    """The vectors "deviation", "proportion" and "cumulative". It prints as a table.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastpca import PCA, diagnostics
+    >>> X = load_iris().data
+    >>> model = PCA(2, standardize=True).fit(X)
+    >>> diagnostics.summary(model)["cumulative"].round(3)
+    array([0.73 , 0.958])
+    """
+
+    def __repr__(self) -> str:
+        rows = zip(component_names(len(self["deviation"])), *self.values(), strict=True)
+        cells = [[name, f"{sd:.5g}", f"{own:.2%}", f"{total:.2%}"] for name, sd, own, total in rows]
+        return as_text_table([["component", *self], *cells])
+
+
+def summary(model: object) -> Summary:
+    """Tabulate each component's deviation, and its share of the variance.
+
+    Parameters
+    ----------
+    model : estimator
+        Any fitted estimator.
+
+    Returns
+    -------
+    Summary
+        A dict, which ``pandas.DataFrame`` takes too.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastpca import PCA, diagnostics
+    >>> X = load_iris().data
+    >>> model = PCA(2, standardize=True).fit(X)
+    >>> diagnostics.summary(model)
+    component  deviation  proportion  cumulative
+    PC1           1.7084      72.96%      72.96%
+    PC2          0.95605      22.85%      95.81%
+    """
+    shares = np.array(fitted(model).explained_variance_ratio_, FLOAT64)
+    deviations = np.sqrt(fitted(model).explained_variance_, dtype=FLOAT64)
+    return Summary(deviation=deviations, proportion=shares, cumulative=np.cumsum(shares))
+
+
+def correlations(model: object, X: ArrayLike | None = None) -> Any:
+    """Return the correlation of each column with each component's scores.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted linear estimator.
+    X : array-like, DataFrame or sparse matrix, default=None
+        Rows to measure it on. None is the rows of the fit, if the model knows their columns'
+        variances: it was standardized, keeps every component, or is an `IncrementalPCA`.
+
+    Returns
+    -------
+    ndarray or DataFrame of shape (n_features, n_components)
+        0 for a constant or ignored column.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastpca import PCA, diagnostics
+    >>> X = load_iris().data
+    >>> model = PCA(2, standardize=True).fit(X)
+    >>> diagnostics.correlations(model)[:, 0].round(2)
+    array([ 0.89, -0.46,  0.99,  0.96])
+    """
+    reading = Reading(model)
+    return reading.by_column(_correlations(reading, X))
+
+
+@np.errstate(all="ignore")
+def _correlations(reading: Reading, X: ArrayLike | None) -> Array:
+    if X is None:
+        found = reading.components.T * reading.deviations / _column_deviations(reading)[:, None]
+    else:
+        source, components = reading.source(X)
+        source.summarize(FLOAT64, scatter=False)
+        covariances = source.normal_product(components, FLOAT64)
+        lengths = np.sqrt(np.einsum("ij,ij->i", covariances, components)) / (reading.deviations > 0)
+        found = np.zeros(reading.components.shape[::-1])
+        found[reading.used] = covariances.T / lengths / np.sqrt(source.squares)[:, None]
+    return np.nan_to_num(found, posinf=0, neginf=0).clip(-1, 1)
+
+
+def _column_deviations(reading: Reading) -> Array:
+    model = reading.model
+    if hasattr(model, "var_"):
+        rows = model._summary.counts.as_weights()
+        return np.sqrt(model.var_ * (rows.total / rows.freedom)) * reading.factors / reading.unit
+    if reading.is_centered and getattr(model, "center", True):
+        if getattr(model, "scale_", None) is not None:
+            return model.scale_ * reading.factors / reading.unit
+        if not model.noise_variance_ or isinstance(model, ProbabilisticPCA):
+            beyond = np.sqrt(model.noise_variance_) / reading.unit
+            variances = np.einsum(
+                "ij,i->j", reading.components**2, reading.deviations**2 - beyond**2
+            )
+            return np.sqrt(variances + beyond**2)
+    raise ValueError(
+        "This model does not hold its columns' variances. Pass the rows of the fit as X."
+    )
+
+
+def _scores(reading: Reading, X: ArrayLike | None) -> tuple[Array, Array]:
+    """The rows' scores, and their squared lengths."""
+    if X is None:
+        raise ValueError("of='rows' needs the rows. Pass them as X.")
+    matrix, components = reading.matrix(X)
+    return matrix.project(components), np.add(
+        *matrix.distances(components, np.ones(len(components)))
+    )
+
+
+def _shares(parts: Array, totals: Array) -> Array:
+    return parts / np.where(totals > 0, totals, np.inf)
+
+
+def squared_cosines(model: object, X: ArrayLike | None = None, *, of: str = "columns") -> Any:
+    """Return how well each component represents each column, or each row: FactoMineR's cos2.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted linear estimator.
+    X : array-like, DataFrame or sparse matrix, default=None
+        The rows. For columns, as for `correlations`.
+    of : {"columns", "rows"}, default="columns"
+        What the result has a row for.
+
+    Returns
+    -------
+    ndarray or DataFrame of shape (n_features or n_samples, n_components)
+        Shares, which add up to 1 over all the components that the data has.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastpca import PCA, diagnostics
+    >>> X = load_iris().data
+    >>> model = PCA(2, standardize=True).fit(X)
+    >>> diagnostics.squared_cosines(model, X, of="rows")[0].round(3)
+    array([0.954, 0.043])
+    """
+    check_choice("of", of, ("columns", "rows"))
+    reading = Reading(model)
+    if of == "columns":
+        return reading.by_column(_correlations(reading, X) ** 2)
+    scores, lengths = _scores(reading, X)
+    return reading.by_row(X, _shares(scores**2, lengths[:, None]), component_names(scores.shape[1]))
+
+
+def contributions(model: object, X: ArrayLike | None = None, *, of: str = "columns") -> Any:
+    """Return each column's, or each row's, part in each component: FactoMineR's contrib.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted linear estimator.
+    X : array-like, DataFrame or sparse matrix, default=None
+        The rows, which only ``of="rows"`` needs.
+    of : {"columns", "rows"}, default="columns"
+        What the result has a row for.
+
+    Returns
+    -------
+    ndarray or DataFrame of shape (n_features or n_samples, n_components)
+        Percentages, which add up to 100 for each component.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastpca import PCA, diagnostics
+    >>> X = load_iris().data
+    >>> model = PCA(2, standardize=True).fit(X)
+    >>> diagnostics.contributions(model)[:, 0].round(1)
+    array([27.2,  7.3, 33.7, 31.9])
+    """
+    check_choice("of", of, ("columns", "rows"))
+    reading = Reading(model)
+    squares = (reading.components.T if of == "columns" else _scores(reading, X)[0]) ** 2
+    percentages = 100 * _shares(squares, squares.sum(axis=0))
+    if of == "columns":
+        return reading.by_column(percentages)
+    return reading.by_row(X, percentages, component_names(squares.shape[1]))
+
+
+def hotelling_t2(model: object, X: ArrayLike) -> Any:
+    """Return each row's Hotelling's T²: its squared scores over their variances, summed.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted linear estimator.
+    X : array-like, DataFrame or sparse matrix of shape (n_samples, n_features)
+        Rows with the columns of the fit.
+
+    Returns
+    -------
+    ndarray or Series of shape (n_samples,)
+        A component that is only rounding noise adds nothing.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastpca import PCA, diagnostics
+    >>> X = load_iris().data
+    >>> model = PCA(2, standardize=True).fit(X)
+    >>> diagnostics.hotelling_t2(model, X)[:3].round(2)
+    array([2.  , 1.97, 2.03])
+    """
+    reading = Reading(model)
+    matrix, components = reading.matrix(X)
+    scores = matrix.project(components, reading.inverses)
+    return reading.by_row(X, np.einsum("ij,ij->i", scores, scores), "T2")
+
+
+@np.errstate(over="ignore", under="ignore")
+def squared_residuals(model: object, X: ArrayLike) -> Any:
+    """Return each row's squared distance from the components' span: the Q, or SPE, statistic.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted linear estimator.
+    X : array-like, DataFrame or sparse matrix of shape (n_samples, n_features)
+        Rows with the columns of the fit.
+
+    Returns
+    -------
+    ndarray or Series of shape (n_samples,)
+        0 throughout if the components span every column.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastpca import PCA, diagnostics
+    >>> X = load_iris().data
+    >>> model = PCA(2, standardize=True).fit(X)
+    >>> diagnostics.squared_residuals(model, X)[:3].round(3)
+    array([0.017, 0.065, 0.003])
+    """
+    reading = Reading(model)
+    matrix, components = reading.matrix(X)
+    residuals = matrix.distances(components, reading.inverses)[1] * reading.unit * reading.unit
+    return reading.by_row(X, residuals * (len(components) < len(reading.used)), "Q")
+
+
+class ControlLimits(NamedTuple):
+    """The values of `hotelling_t2` and `squared_residuals` above which a row raises an alarm.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastpca import PCA, diagnostics
+    >>> X = load_iris().data
+    >>> model = PCA(2, standardize=True).fit(X)
+    >>> limits = diagnostics.control_limits(model, X)
+    >>> int((diagnostics.hotelling_t2(model, X) > limits.t2).sum())
+    0
+    """
+
+    t2: float
+    q: float
+
+
+@np.errstate(all="ignore")
+def control_limits(
+    model: object, X: ArrayLike | None = None, *, confidence: float = 0.99, method: str = "theory"
+) -> ControlLimits:
+    """Return the limits that this share of normal rows stays within, for each statistic.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted linear estimator.
+    X : array-like, DataFrame or sparse matrix, default=None
+        For "theory", the rows of the fit. Without them Q's limit is a cautious one, as if the
+        variances left out were as large as the last that is kept. For "held-out", normal rows
+        that the fit has not seen.
+    confidence : float, default=0.99
+        The share.
+    method : {"theory", "held-out"}, default="theory"
+        "theory" takes rows to be independent and Gaussian: the F distribution for T², and Jackson
+        and Mudholkar's approximation for Q. "held-out" takes quantiles, and assumes neither.
+
+    Returns
+    -------
+    ControlLimits
+        The pair ``(t2, q)``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastpca import PCA, diagnostics
+    >>> X = load_iris().data
+    >>> model = PCA(2, standardize=True).fit(X)
+    >>> [round(limit, 2) for limit in diagnostics.control_limits(model, X)]
+    [9.63, 1.03]
+    """
+    check_fraction("confidence", confidence)
+    check_choice("method", method, ("theory", "held-out"))
+    reading = Reading(model)
+    if method == "held-out":
+        if X is None:
+            raise ValueError("method='held-out' needs normal rows that the fit has not seen, as X.")
+        statistics = hotelling_t2(model, X), squared_residuals(model, X)
+        if len(statistics[0]) * (1 - confidence) < 1 - 1e-9:
+            raise ValueError(
+                f"confidence={confidence} needs {1 / (1 - confidence):.0f} held-out rows or more, "
+                f"not {len(statistics[0])}. Lower it, or use method='theory'."
+            )
+        return ControlLimits(*np.quantile(statistics, confidence, axis=1).tolist())
+
+    count = int(np.count_nonzero(reading.deviations))
+    if X is None:
+        variances, shares = (
+            reading.model.explained_variance_,
+            reading.model.explained_variance_ratio_,
+        )
+        total = (
+            float(variances[0] / shares[0] * max(1 - shares.sum(dtype=FLOAT64), 0)) if count else 0
+        )
+        if hasattr(reading.model, "_n_directions"):
+            total = float(reading.model.noise_variance_) * (
+                reading.model._n_directions() - len(shares)
+            )
+        q = limits.box_limit(total, min(float(variances.min(initial=total)), total), confidence)
+    else:
+        source, _ = reading.source(X)
+        source.center = reading.is_centered and getattr(model, "center", True)
+        others = as_variances(spectrum(source), source)[len(reading.components) :]
+        q = limits.q_limit(others, confidence) * reading.unit * reading.unit
+    return ControlLimits(limits.t2_limit(count, max(reading.n_rows, count + 1), confidence), q)
+
+
+def alarm_shares(model: object, X: ArrayLike, statistic: str = "q") -> Any:
+    """Return each column's share of each row's statistic, to show what raised an alarm.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted linear estimator.
+    X : array-like, DataFrame or sparse matrix of shape (n_samples, n_features)
+        Rows with the columns of the fit.
+    statistic : {"q", "t2"}, default="q"
+        Q is split by the squared residuals, and T² by the squares of the whitened scores, turned
+        back to the columns.
+
+    Returns
+    -------
+    ndarray or DataFrame of shape (n_samples, n_features)
+        Shares that are not negative, and add up to 1 in each row.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastpca import PCA, diagnostics
+    >>> X = load_iris().data
+    >>> model = PCA(2, standardize=True).fit(X)
+    >>> int(diagnostics.alarm_shares(model, X[:1] + [9, 0, 0, 0]).argmax())
+    0
+    """
+    check_choice("statistic", statistic, ("q", "t2"))
+    reading = Reading(model)
+    components = np.ascontiguousarray(reading.components[:, reading.used])
+
+    def shares_of(scores: Array, residuals: Array) -> Array:
+        parts = residuals * (len(components) < len(reading.used))
+        if statistic == "t2":
+            parts = _backends.current().matmul(scores * reading.inverses, components)
+        return _shares(parts**2, np.einsum("ij,ij->i", parts, parts)[:, None])
+
+    return reading.by_row(X, reading.by_cell(X, shares_of), None)
+
+
+class Rotation(NamedTuple):
+    """Rotated components, by decreasing variance, each with loadings that have a positive sum.
+
+    Attributes
+    ----------
+    loadings : ndarray or DataFrame of shape (n_features, n_components)
+        The components as columns, times their deviations, times `matrix`.
+    matrix : ndarray of shape (n_components, n_components)
+        Whitened scores times the inverse of its transpose are the rotated components' scores.
+    correlations : ndarray of shape (n_components, n_components)
+        Of those scores: the identity, unless the rotation is oblique.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastpca import PCA, diagnostics
+    >>> X = load_iris().data
+    >>> model = PCA(2, standardize=True).fit(X)
+    >>> diagnostics.promax(model).correlations.round(1)
+    array([[ 1. , -0.3],
+           [-0.3,  1. ]])
+    """
+
+    loadings: Any
+    matrix: Array
+    correlations: Array
+
+
+def _rotation(reading: Reading, turn: Array) -> Rotation:
+    turn = rotations.in_order(reading.loadings, turn)
+    names = [f"RC{number + 1}" for number in range(len(turn))]
+    inverse = np.linalg.inv(turn)
+    return Rotation(reading.by_column(reading.loadings @ turn, names), turn, inverse @ inverse.T)
+
+
+def varimax(model: object, *, normalize: bool = True) -> Rotation:
+    """Rotate the components, keeping them uncorrelated, so that each loads on few columns.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted linear estimator.
+    normalize : bool, default=True
+        Give each column equal say, by scaling its loadings to length 1 meanwhile, as R does.
+
+    Returns
+    -------
+    Rotation
+        The loadings and the matrix.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastpca import PCA, diagnostics
+    >>> X = load_iris().data
+    >>> model = PCA(2, standardize=True).fit(X)
+    >>> diagnostics.varimax(model).loadings[1].round(2)
+    array([-0.14,  0.99])
+    """
+    check_flag("normalize", normalize)
+    reading = Reading(model)
+    return _rotation(reading, rotations.varimax(reading.loadings / reading.unit, normalize))
+
+
+def promax(model: object, power: float = 4, *, normalize: bool = True) -> Rotation:
+    """Rotate further than `varimax`, by letting the components correlate.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted linear estimator.
+    power : float, default=4
+        The loadings are fitted to this power of the varimax ones.
+    normalize : bool, default=True
+        As for `varimax`.
+
+    Returns
+    -------
+    Rotation
+        The loadings, which are the pattern matrix, and the components' correlations.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastpca import PCA, diagnostics
+    >>> X = load_iris().data
+    >>> model = PCA(2, standardize=True).fit(X)
+    >>> diagnostics.promax(model).loadings[1].round(1)
+    array([0., 1.])
+    """
+    check_not_negative("power", power)
+    check_flag("normalize", normalize)
+    reading = Reading(model)
+    if power < 1 or not (len(reading.deviations) and reading.deviations.all()):
+        raise ValueError(
+            "promax needs a power of at least 1, and components that all have variance. Use "
+            "model.truncate to drop those that have none."
+        )
+    return _rotation(reading, rotations.promax(reading.loadings / reading.unit, power, normalize))
+
+
+def align(model: Model, reference: object) -> Model:
+    """Return a copy of a model with its components in the order and signs of an earlier fit.
+
+    Parameters
+    ----------
+    model, reference : estimator
+        Fitted linear estimators with the same columns.
+
+    Returns
+    -------
+    estimator
+        Its components are paired with the reference's for the greatest sum of absolute cosines, so
+        its variances need not fall. Any that are left over come last.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastpca import PCA, diagnostics
+    >>> X = load_iris().data
+    >>> model = PCA(2, standardize=True).fit(X)
+    >>> later = PCA(2, standardize=True).fit(X[:100])
+    >>> aligned = diagnostics.align(later, model)
+    >>> bool((aligned.components_ * model.components_).sum(axis=1).min() > 0)
+    True
+    """
+    ours, theirs = Reading(model), Reading(reference)
+    named = ours.names is not None and theirs.names is not None
+    if len(ours.factors) != len(theirs.factors) or (named and np.any(ours.names != theirs.names)):
+        raise ValueError("The models have different columns. Fit both on the same, in one order.")
+    cosines = _backends.current().matmul(theirs.components, ours.components.T)
+    partners, paired = linear_sum_assignment(abs(cosines), maximize=True)
+    aligned = ours.model._with_components(
+        np.r_[paired, np.setdiff1d(range(cosines.shape[1]), paired)].astype(int)
+    )
+    aligned.components_[: len(paired)][cosines[partners, paired] < 0] *= -1
+    return aligned

@@ -1,0 +1,408 @@
+"""Pictures of a fitted model, with matplotlib. Each function returns the axes that it drew on."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastpca import diagnostics
+from fastpca._analysis import drawing
+from fastpca._analysis.drawing import PLAIN, Axes
+from fastpca._analysis.reading import Reading, fitted
+from fastpca._parameters import check_choice, check_count, check_fraction
+from fastpca._types import FLOAT64, Array
+
+__all__ = [
+    "biplot",
+    "component_images",
+    "control_chart",
+    "cumulative_variance",
+    "loadings",
+    "scores",
+    "scree",
+]
+
+
+def scree(model: object, *, log: bool = False, ax: Axes | None = None) -> Axes:
+    """Plot each component's share of the variance.
+
+    Parameters
+    ----------
+    model : estimator
+        Any fitted estimator.
+    log : bool, default=False
+        Use a logarithmic axis, on which small components show.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastpca import PCA, plot
+    >>> X, species = load_iris(return_X_y=True)
+    >>> model = PCA(3, standardize=True).fit(X)
+    >>> plot.scree(model).get_ylabel()
+    'Explained variance (%)'
+    """
+    shares = 100 * diagnostics.summary(model)["proportion"]
+    ax = drawing.by_component(np.where(shares > 0, shares, np.nan) if log else shares, ax)
+    ax.set(xlabel="Component", ylabel="Explained variance (%)")
+    ax.set(**{"yscale": "log"} if log else {"ylim": (0, None)})
+    return ax
+
+
+def cumulative_variance(
+    model: object, *, threshold: float | None = None, ax: Axes | None = None
+) -> Axes:
+    """Plot the share of the variance that the first components explain together.
+
+    Parameters
+    ----------
+    model : estimator
+        Any fitted estimator.
+    threshold : float, default=None
+        A fraction to mark, with the number of components that exceeds it.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastpca import PCA, plot
+    >>> X, species = load_iris(return_X_y=True)
+    >>> model = PCA(3, standardize=True).fit(X)
+    >>> plot.cumulative_variance(model, threshold=0.9).texts[0].get_text()
+    '90% with 2 components'
+    """
+    shares = diagnostics.summary(model)["cumulative"]
+    if threshold is not None:
+        check_fraction("threshold", threshold)
+    ax = drawing.by_component(100 * shares, ax)
+    ax.set(xlabel="Components", ylabel="Cumulative explained variance (%)", ylim=(0, 102))
+    if threshold is not None:
+        ax.axhline(100 * threshold, **drawing.LIMIT)
+        if (count := int(np.searchsorted(shares, threshold, side="right")) + 1) <= len(shares):
+            label = f"{100 * threshold:g}% with {count} component{'s' * (count > 1)}"
+            side = 1 if count < len(shares) * 0.6 else -1
+            ax.annotate(
+                label,
+                (count, 100 * threshold),
+                (6 * side, -6),
+                textcoords="offset points",
+                ha="left" if side > 0 else "right",
+                va="top",
+            )
+    return ax
+
+
+def _chosen(model: Any, components: Sequence[int]) -> tuple[list[int], list[str]]:
+    """The components, checked, and their labels."""
+    shares, chosen = fitted(model).explained_variance_ratio_, np.atleast_1d(components)
+    if chosen.dtype.kind not in "iu" or not ((chosen >= 0) & (chosen < len(shares))).all():
+        raise ValueError(
+            f"components={components!r} must be numbers from 0 to {len(shares) - 1}, since the "
+            f"model has {len(shares)}. Fit it with more to see others."
+        )
+    return chosen.tolist(), [f"PC{j + 1} ({shares[j]:.1%})" for j in chosen]
+
+
+def _plane(
+    model: Any, X: ArrayLike, color: ArrayLike | None, components: Sequence[int], ax: Axes | None
+) -> tuple[Axes, Array]:
+    chosen, labels = _chosen(model, components)
+    if len(chosen) != 2:
+        raise ValueError(f"components must be a pair, such as (0, 1), not {components!r}.")
+    points = np.asarray(model.transform(X))[:, chosen].astype(FLOAT64)
+    ax = drawing.cloud(points, color, ax)
+    ax.set(xlabel=labels[0], ylabel=labels[1])
+    return ax, points
+
+
+def scores(
+    model: object,
+    X: ArrayLike,
+    color: ArrayLike | None = None,
+    *,
+    components: Sequence[int] = (0, 1),
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot the rows on two components.
+
+    Of over 20,000 rows, it draws a sample of that many, and a row from every spot that those miss.
+
+    Parameters
+    ----------
+    model : estimator
+        Any fitted estimator.
+    X : array-like, DataFrame or sparse matrix of shape (n_samples, n_features)
+        Rows with the columns of the fit.
+    color : array-like of shape (n_samples,), default=None
+        Text, booleans, categoricals and integers with 12 values at most get a legend, and other
+        numbers a color bar.
+    components : pair of int, default=(0, 1)
+        The components along x and y, counted from 0.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastpca import PCA, plot
+    >>> X, species = load_iris(return_X_y=True)
+    >>> model = PCA(3, standardize=True).fit(X)
+    >>> plot.scores(model, X, color=species).get_xlabel()
+    'PC1 (73.0%)'
+    """
+    return _plane(model, X, color, components, ax)[0]
+
+
+def biplot(
+    model: object,
+    X: ArrayLike,
+    color: ArrayLike | None = None,
+    *,
+    components: Sequence[int] = (0, 1),
+    max_arrows: int = 12,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot the rows as `scores` does, and the columns as arrows.
+
+    The arrows are the loadings times the components' deviations, all stretched alike to fit.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted linear estimator.
+    X : array-like, DataFrame or sparse matrix of shape (n_samples, n_features)
+        Rows with the columns of the fit.
+    color : array-like of shape (n_samples,), default=None
+        Text, booleans, categoricals and integers with 12 values at most get a legend, and other
+        numbers a color bar.
+    components : pair of int, default=(0, 1)
+        The components along x and y, counted from 0.
+    max_arrows : int, default=12
+        Only so many of the longest are drawn.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastpca import PCA, plot
+    >>> X, species = load_iris(return_X_y=True)
+    >>> model = PCA(3, standardize=True).fit(X)
+    >>> [text.get_text() for text in plot.biplot(model, X, max_arrows=2).texts]
+    ['x1', 'x2']
+    """
+    reading = Reading(model)
+    check_count("max_arrows", max_arrows)
+    ax, points = _plane(model, X, color, components, ax)
+    tips = reading.loadings[:, list(components)] / reading.unit
+    longest = _largest(np.hypot(*tips.T), max_arrows)
+    # To most of the cloud's reach, which a few outliers should not set.
+    reach = np.quantile(abs(points[:: 1 + len(points) // 10_000]), 0.99, axis=0)
+    room = (abs(tips[longest]) / np.where(reach > 0, reach, reach.max() or 1)).max(initial=0)
+    drawing.arrows(tips[longest] * 0.9 / (room or 1), _names(reading, longest), ax)
+    return ax
+
+
+def _largest(sizes: Array, count: int) -> Array:
+    """In their own order."""
+    order = np.argsort(-sizes, kind="stable")[:count]
+    return np.sort(order[sizes[order] > 0])
+
+
+def _names(reading: Reading, columns: Array) -> list[str]:
+    names = (f"x{j}" if reading.names is None else str(reading.names[j]) for j in columns)
+    return [drawing.shortened(name) for name in names]
+
+
+def loadings(
+    model: object,
+    components: int | Sequence[int] | None = None,
+    *,
+    max_columns: int = 20,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot the entries of some components as bars, for the columns that count most in them.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted linear estimator.
+    components : int or sequence of int, default=None
+        Counted from 0. None is the first two.
+    max_columns : int, default=20
+        Only so many columns are shown.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastpca import PCA, plot
+    >>> X, species = load_iris(return_X_y=True)
+    >>> model = PCA(3, standardize=True).fit(X)
+    >>> [label.get_text() for label in plot.loadings(model, 1, max_columns=2).get_yticklabels()]
+    ['x0', 'x1']
+    """
+    reading = Reading(model)
+    check_count("max_columns", max_columns)
+    wanted: Any = range(min(len(reading.components), 2)) if components is None else components
+    chosen, labels = _chosen(model, wanted)
+    entries = reading.components[chosen]
+    shown = _largest(abs(entries).max(axis=0), max_columns)
+    ax, height = drawing.axes_or_new(ax), 0.8 / len(chosen)
+    for place, (row, label) in enumerate(zip(entries, labels, strict=True)):
+        ax.barh(
+            np.arange(len(shown)) - 0.4 + (place + 0.5) * height, row[shown], height, label=label
+        )
+    ax.set_yticks(range(len(shown)), _names(reading, shown), **PLAIN)
+    ax.axvline(0, color="0.3", linewidth=0.8)
+    cut = f", for the largest {len(shown)} of {entries.shape[1]:,} columns"
+    ax.set(
+        xlabel="Loading" + cut * (len(shown) == max_columns < entries.shape[1]),
+        ylim=(len(shown) - 0.5, -0.5),
+    )
+    ax.legend(**drawing.BESIDE)
+    return ax
+
+
+def component_images(
+    model: object,
+    shape: tuple[int, int],
+    n_components: int = 12,
+    *,
+    origin: str = "upper",
+    cmap: str = "RdBu_r",
+    ax: Axes | None = None,
+) -> Axes:
+    """Show the first components as a grid of images: eigenfaces, or maps.
+
+    Each has its own scale, with 0 in the middle of the color map. Ignored columns are gray.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted linear estimator.
+    shape : pair of int
+        The height and the width of the image that a row is.
+    n_components : int, default=12
+        How many to show, at most.
+    origin : {"upper", "lower"}, default="upper"
+        Where an image's first row goes: "lower" suits latitudes that rise.
+    cmap : str, default="RdBu_r"
+        The name of a matplotlib color map.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from fastpca import PCA, plot
+    >>> plot.component_images(PCA(6).fit(load_digits().data), (8, 8)).texts[0].get_text()
+    'PC1 (14.9%)'
+    """
+    reading = Reading(model)
+    check_count("n_components", n_components)
+    check_choice("origin", origin, ("upper", "lower"))
+    if len(shape) != 2 or min(shape) < 1 or math.prod(shape) != len(reading.factors):
+        raise ValueError(
+            f"shape={shape!r} must be a height and a width whose product is the model's "
+            f"{len(reading.factors)} columns."
+        )
+    chosen, labels = _chosen(model, range(min(n_components, len(reading.components))))
+    images = reading.components[chosen] / abs(reading.components[chosen]).max(axis=1, keepdims=True)
+    images = np.where(reading.factors > 0, images, np.nan).reshape(-1, *shape)
+    return drawing.montage(images[:, ::-1] if origin == "lower" else images, labels, cmap, ax)
+
+
+def control_chart(
+    model: object,
+    X: ArrayLike,
+    limits: tuple[float, float] | None = None,
+    *,
+    statistic: str = "both",
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot the rows' T² and Q in order, with their limits, and mark the alarms.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted linear estimator.
+    X : array-like, DataFrame or sparse matrix of shape (n_samples, n_features)
+        Rows with the columns of the fit.
+    limits : ControlLimits, default=None
+        From `diagnostics.control_limits`. None is that function's for the model alone.
+    statistic : {"both", "t2", "q"}, default="both"
+        "both" shows each as a multiple of its limit.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastpca import PCA, plot
+    >>> X, species = load_iris(return_X_y=True)
+    >>> model = PCA(3, standardize=True).fit(X)
+    >>> plot.control_chart(model, X, statistic="t2").get_ylabel()
+    "Hotelling's T²"
+    """
+    check_choice("statistic", statistic, ("both", "t2", "q"))
+    t2_limit, q_limit = diagnostics.control_limits(model) if limits is None else limits
+    charts = {
+        "t2": ("Hotelling's T²", diagnostics.hotelling_t2, t2_limit),
+        "q": ("Squared residual Q", diagnostics.squared_residuals, q_limit),
+    }
+    names = ["t2", "q"][: 1 + (q_limit > 0)] if statistic == "both" else [statistic]
+    series = [np.asarray(charts[name][1](model, X)) for name in names]
+    ax, index = drawing.axes_or_new(ax), drawing.positions(X, len(series[0]))
+    for name, values in zip(names, series, strict=True):
+        label, _, limit = charts[name]
+        unit = (limit or 1) if statistic == "both" else 1
+        drawing.trace(index, values / unit, limit / unit, label, ax)
+    ax.axhline(1 if statistic == "both" else limit, label="Limit", **drawing.LIMIT)
+    ax.set_xlabel(str(getattr(index, "name", None) or "Row"), **PLAIN)
+    ax.set_ylabel("Multiple of the limit" if statistic == "both" else label)
+    if all((values > 0).any() for values in series):
+        ax.set_yscale("log", nonpositive="mask")
+    ax.legend(**drawing.BESIDE)
+    return ax

@@ -1,0 +1,343 @@
+"""Rules for the number of components. Each returns its choice, with the curve behind it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastpca import _progress
+from fastpca._decompose import source_of
+from fastpca._parameters import (
+    RULES,
+    check_count,
+    check_fraction,
+    check_not_negative,
+    check_seed,
+    refuse,
+)
+from fastpca._results import Choice, as_text_table
+from fastpca._selection import curves, resampling
+from fastpca._selection.rules import Seed, choose, seeded
+from fastpca._selection.spectrum import spectrum
+from fastpca._sources.inputs import as_table
+from fastpca._sources.source import TableSource
+from fastpca._types import Array
+
+__all__ = [
+    "Choice",
+    "Comparison",
+    "bic",
+    "compare",
+    "cross_validation",
+    "elbow",
+    "gavish_donoho",
+    "mle",
+    "parallel_analysis",
+    "variance_threshold",
+]
+
+
+@contextmanager
+def _spectrum_of(
+    X: ArrayLike,
+    *,
+    center: bool = True,
+    standardize: bool = False,
+    sample_weight: ArrayLike | None = None,
+    feature_weight: ArrayLike | None = None,
+) -> Iterator[tuple[TableSource, Array]]:
+    source = source_of(as_table(X), center, standardize, sample_weight, feature_weight)
+    with np.errstate(all="ignore"), _progress.task():
+        yield source, spectrum(source)
+
+
+def variance_threshold(X: ArrayLike, fraction: float = 0.95, **options: Any) -> Choice:
+    """Keep the fewest components that explain more than a share of the variance.
+
+    Parameters
+    ----------
+    X : array-like, DataFrame, sparse matrix or on-disk array of shape (n_samples, n_features)
+        The data.
+    fraction : float, default=0.95
+        The share, between 0 and 1.
+    **options
+        ``standardize``, ``center``, ``feature_weight`` and ``sample_weight``, as for `PCA`.
+
+    Returns
+    -------
+    Choice
+        Its curve is the cumulative share.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from fastpca import selection
+    >>> selection.variance_threshold(load_wine().data, 0.8, standardize=True).n_components
+    5
+    """
+    check_fraction("fraction", fraction)
+    with _spectrum_of(X, **options) as (source, values):
+        return curves.variance_threshold(source, values, fraction)
+
+
+def elbow(X: ArrayLike, **options: Any) -> Choice:
+    """Keep the components before the scree plot levels off.
+
+    The elbow is the last cliff: a drop in log variance of six times the mean of the next five. A
+    curve with no cliff bends at the point farthest below the line between its ends.
+
+    Parameters
+    ----------
+    X : array-like, DataFrame, sparse matrix or on-disk array of shape (n_samples, n_features)
+        The data.
+    **options
+        ``standardize``, ``center``, ``feature_weight`` and ``sample_weight``, as for `PCA`.
+
+    Returns
+    -------
+    Choice
+        Its curve is the variances.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from fastpca import selection
+    >>> selection.elbow(load_wine().data, standardize=True).n_components
+    3
+    """
+    with _spectrum_of(X, **options) as (source, values):
+        return curves.elbow(source, values)
+
+
+def parallel_analysis(
+    X: ArrayLike,
+    *,
+    quantile: float = resampling.QUANTILE,
+    n_permutations: int | None = None,
+    random_state: Seed = None,
+    **options: Any,
+) -> Choice:
+    """Keep the leading components that beat those of data with each column shuffled: Horn's rule.
+
+    Strong components raise the shuffled variances too, and can hide weak ones. It copies the data.
+
+    Parameters
+    ----------
+    X : array-like, DataFrame, sparse matrix or on-disk array of shape (n_samples, n_features)
+        The data.
+    quantile : float, default=0.99
+        Of the shuffled variances at each position.
+    n_permutations : int or None, default=None
+        None takes 100, or as few as 10 where the verdict is clear.
+    random_state : int, RandomState or None, default=None
+        Seeds the permutations. None is a fixed seed.
+    **options
+        ``standardize``, ``center``, ``feature_weight`` and ``sample_weight``, as for `PCA`.
+
+    Returns
+    -------
+    Choice
+        Its curve is the variances, and its threshold their shuffled quantiles.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from fastpca import selection
+    >>> selection.parallel_analysis(load_wine().data, standardize=True).n_components
+    3
+    """
+    check_fraction("quantile", quantile)
+    check_count("n_permutations", n_permutations, optional=True)
+    check_seed(random_state)
+    with _spectrum_of(X, **options) as (source, values):
+        return resampling.parallel(source, values, seeded(random_state), quantile, n_permutations)
+
+
+def gavish_donoho(X: ArrayLike, *, noise: float | None = None, **options: Any) -> Choice:
+    """Keep the components above the threshold that best denoises a low-rank matrix in white noise.
+
+    Parameters
+    ----------
+    X : array-like, DataFrame, sparse matrix or on-disk array of shape (n_samples, n_features)
+        The data.
+    noise : float or None, default=None
+        The deviation of the noise in each entry, after any scaling. None judges it by the median
+        singular value, which must then be noise.
+    **options
+        ``standardize``, ``center``, ``feature_weight`` and ``sample_weight``, as for `PCA`.
+
+    Returns
+    -------
+    Choice
+        Its curve and its threshold are variances.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from fastpca import selection
+    >>> selection.gavish_donoho(load_wine().data, standardize=True).n_components
+    3
+    """
+    if noise is not None:
+        check_not_negative("noise", noise)
+    with _spectrum_of(X, **options) as (source, values):
+        return curves.gavish_donoho(source, values, noise)
+
+
+def mle(X: ArrayLike, **options: Any) -> Choice:
+    """Keep the number with the most evidence, by Minka's rule. It needs no more columns than rows.
+
+    Parameters
+    ----------
+    X : array-like, DataFrame, sparse matrix or on-disk array of shape (n_samples, n_features)
+        The data.
+    **options
+        ``standardize``, ``center``, ``feature_weight`` and ``sample_weight``, as for `PCA`.
+
+    Returns
+    -------
+    Choice
+        Its curve is the log evidence, against that of no components.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from fastpca import selection
+    >>> selection.mle(load_wine().data, standardize=True).n_components
+    12
+    """
+    with _spectrum_of(X, **options) as (source, values):
+        return curves.mle(source, values)
+
+
+def bic(X: ArrayLike, **options: Any) -> Choice:
+    """Keep the number at the first local minimum of the BIC of probabilistic PCA.
+
+    Parameters
+    ----------
+    X : array-like, DataFrame, sparse matrix or on-disk array of shape (n_samples, n_features)
+        The data.
+    **options
+        ``standardize``, ``center``, ``feature_weight`` and ``sample_weight``, as for `PCA`.
+
+    Returns
+    -------
+    Choice
+        Its curve is the BIC, for the columns that vary.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from fastpca import selection
+    >>> selection.bic(load_wine().data, standardize=True).n_components
+    7
+    """
+    with _spectrum_of(X, **options) as (source, values):
+        return curves.bic(source, values)
+
+
+def cross_validation(
+    X: ArrayLike, *, n_folds: int = resampling.FOLDS, random_state: Seed = None, **options: Any
+) -> Choice:
+    """Keep the fewest components whose held-out likelihood is within a standard error of the best.
+
+    The model is probabilistic PCA, and each fold takes one decomposition.
+
+    Parameters
+    ----------
+    X : array-like, DataFrame, sparse matrix or on-disk array of shape (n_samples, n_features)
+        The data.
+    n_folds : int, default=5
+        At least 2.
+    random_state : int, RandomState or None, default=None
+        Seeds the folds. None is a fixed seed.
+    **options
+        ``standardize``, ``center``, ``feature_weight`` and ``sample_weight``, as for `PCA`.
+
+    Returns
+    -------
+    Choice
+        Its curve is a held-out row's mean log-likelihood.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from fastpca import selection
+    >>> selection.cross_validation(load_wine().data, standardize=True).n_components
+    11
+    """
+    check_count("n_folds", n_folds)
+    if n_folds < 2:
+        refuse("n_folds", n_folds, "at least 2")
+    check_seed(random_state)
+    with _spectrum_of(X, **options) as (source, values):
+        return resampling.cross_validation(source, values, seeded(random_state), n_folds)
+
+
+class Comparison(dict[str, int]):
+    """Each rule's number of components. It prints as a table.
+
+    Attributes
+    ----------
+    choices : dict of Choice
+        The same with the curves.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from fastpca import selection
+    >>> table = selection.compare(load_wine().data, standardize=True)
+    >>> table["parallel"], table.choices["parallel"].curve[:2].round(2)
+    (3, array([4.71, 2.5 ]))
+    """
+
+    def __init__(self, choices: list[Choice], explained: Array) -> None:
+        super().__init__({choice.rule: choice.n_components for choice in choices})
+        self.choices, self._explained = {choice.rule: choice for choice in choices}, explained
+
+    def __repr__(self) -> str:
+        rows = [[rule, str(count), f"{self._explained[count]:.1%}"] for rule, count in self.items()]
+        return as_text_table([["rule", "components", "variance"], *rows])
+
+
+def compare(X: ArrayLike, *, random_state: Seed = None, **options: Any) -> Comparison:
+    """Apply every rule that suits the data, with its defaults, to one spectrum.
+
+    Parameters
+    ----------
+    X : array-like, DataFrame, sparse matrix or on-disk array of shape (n_samples, n_features)
+        The data.
+    random_state : int, RandomState or None, default=None
+        Seeds the permutations and the folds. None is a fixed seed.
+    **options
+        ``standardize``, ``center``, ``feature_weight`` and ``sample_weight``, as for `PCA`.
+
+    Returns
+    -------
+    Comparison
+        Without "mle" for wide data, and without "cv" for under five rows.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from fastpca import selection
+    >>> selection.compare(load_wine().data, standardize=True)
+    rule           components  variance
+    variance               10     96.2%
+    elbow                   3     66.5%
+    parallel                3     66.5%
+    gavish-donoho           3     66.5%
+    bic                     7     89.3%
+    cv                     11     97.9%
+    mle                    12     99.2%
+    """
+    check_seed(random_state)
+    with _spectrum_of(X, **options) as (source, values):
+        n, d = source.rows.n_positive, source.shape[1]
+        suits = {"mle": n >= d, "cv": n >= resampling.FOLDS}
+        rules = [rule for rule in (*RULES, "mle") if suits.get(rule, True)]
+        first = curves.variance_threshold(source, values, 0.95)
+        others = [choose(rule, source, values, random_state) for rule in rules]
+    return Comparison([first, *others], np.append(0, first.curve))
