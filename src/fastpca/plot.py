@@ -359,6 +359,8 @@ def control_chart(
 ) -> Axes:
     """Plot the rows' T² and Q in order, with their limits, and mark the alarms.
 
+    Of over 6000 rows, it draws the highest in each of some 2000 stretches, and counts every alarm.
+
     Parameters
     ----------
     model : estimator

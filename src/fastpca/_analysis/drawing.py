@@ -44,7 +44,7 @@ def shortened(name: str) -> str:
 def by_component(values: Array, ax: Axes | None) -> Axes:
     ax, marker = axes_or_new(ax), "o" if len(values) <= MOST_MARKERS else ""
     ax.plot(np.arange(1, len(values) + 1), values, marker=marker, markersize=4, clip_on=False)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     return ax
 
 
@@ -206,13 +206,11 @@ def positions(X: Any, n_rows: int) -> Any:
 
 
 def trace(index: Any, values: Array, limit: float, label: str, ax: Axes) -> None:
-    """Of many rows, only each stretch's lowest and highest, which is all that would show."""
+    """Of many rows, only the highest of each stretch."""
     shown, n_alarms = np.arange(len(values)), int((values > limit).sum())
     if (step := len(values) // TRACE_BINS) > 2:
         bins = np.pad(values, (0, -len(values) % step), "edge").reshape(-1, step)
-        shown = np.unique(
-            np.array([bins.argmin(axis=1), bins.argmax(axis=1)]) + step * np.arange(len(bins))
-        )
+        shown = bins.argmax(axis=1) + step * np.arange(len(bins))
     label = f"{label}: {n_alarms:,} alarm{'s' * (n_alarms != 1)}"
     (line,) = ax.plot(index[shown], values[shown], linewidth=0.7, alpha=0.85, label=label)
     alarms = shown[values[shown] > limit]
