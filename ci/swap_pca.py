@@ -29,7 +29,7 @@ EXCUSES = {
 
 @pytest.fixture(autouse=True)
 def _swap(request, monkeypatch):
-    for name in ("PCA", "KernelPCA", "IncrementalPCA", "TruncatedSVD"):
+    for name in ("PCA", "KernelPCA", "IncrementalPCA", "TruncatedSVD", "SparsePCA"):
         monkeypatch.setattr(request.module, name, getattr(fastpca, name), raising=False)
 
 

@@ -321,3 +321,38 @@ def test_the_steps_of_a_posterior(under, count, size, n):
     assert_array_equal(filled, np.nan_to_num(rows))
     found = backend.masked_squares(filled, np.ones(rows.shape), masks, np.arange(n)[::-1].copy())
     assert_allclose(found, np.nansum((rows - 1) ** 2, axis=1))
+
+
+@given(st.integers(1, 9), sizes)
+def test_the_robust_loops(under, n, d):
+    rng, backend = np.random.default_rng([n, d]), under.backend
+    (rows, fitted, cleaned, duals), (bounds, decays) = (
+        rng.normal(size=(4, n, d)),
+        rng.random((2, n)),
+    )
+    assert_array_equal(backend.row_peaks(rows), abs(rows).max(axis=1))
+    ordered, size = np.sort(rows + 1e12 * rng.choice([-1, *[0] * 30, 1], (n, d))), d // 2 + 1
+    windows = np.lib.stride_tricks.sliding_window_view(ordered, size, axis=1)
+    assert_allclose(backend.tightest_windows(ordered, size)[1], windows.var(axis=2).min(axis=1))
+
+    old_sparse, violations = rows + duals - cleaned, cleaned - fitted - duals
+    dual = (cleaned - fitted) * decays[:, None]
+    sparse, is_gap = rows - fitted + dual, rng.random((n, d)) < 0.2
+    sparse = np.sign(sparse) * (abs(sparse) - bounds[:, None] * ~is_gap).clip(0)
+    sums = backend.shrink(np.where(is_gap, np.nan, rows), fitted, cleaned, duals, bounds, decays)
+    assert_allclose([cleaned, duals], [rows - sparse + dual, dual], atol=1e-14)
+    assert_allclose(sums, np.square([violations, sparse - old_sparse, cleaned]).sum(axis=2))
+
+
+def test_sweeps_reach_the_optimum(under, rng):
+    factor, targets = rng.standard_normal((4, 40)), 9 * rng.standard_normal((4, 21))
+    overlaps, rows = factor @ factor.T, np.zeros((4, 21))
+    assert_allclose(under.backend.sweep_lasso(overlaps, targets, rows, 5.0, 99), abs(rows).sum())
+    pulls = targets - overlaps @ rows
+    assert_allclose(pulls[rows != 0], 5 * np.sign(rows[rows != 0]))
+    assert abs(pulls[rows == 0]).max() <= 5
+    for _ in range(99):
+        under.backend.sweep_directions(overlaps, targets, rows)
+    pulls, lengths = targets - overlaps @ rows, np.linalg.norm(rows, axis=1)
+    assert lengths.max() <= 1 + 1e-15
+    assert_allclose(pulls, (pulls * rows).sum(axis=1)[:, None].clip(0) * rows, atol=1e-10)

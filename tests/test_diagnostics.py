@@ -168,3 +168,18 @@ def test_align_matches_order_and_signs(rng):
 def test_refusals(call, error, message):
     with pytest.raises(error, match=message):
         call(PCA(2).fit(WINE))
+
+
+def test_limits_follow_the_fits_weights_and_gaps(rng):
+    X = (
+        rng.standard_normal((1000, 20))
+        * np.r_[9, 6, 4, np.ones(17)]
+        @ np.linalg.qr(rng.random((20, 20))).Q
+    )
+    expected = diagnostics.control_limits(PCA(3).fit(X), X).q
+    gaps = np.where(rng.random(X.shape) < 0.3, np.nan, X)
+    assert_allclose(
+        diagnostics.control_limits(ProbabilisticPCA(3).fit(gaps), gaps).q, expected, 0.1
+    )
+    with pytest.raises(ValueError, match="held-out"):
+        diagnostics.control_limits(PCA(3).fit(X), X[:30])

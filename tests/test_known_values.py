@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from fastpca import PCA, ProbabilisticPCA, diagnostics, selection
+from fastpca import PCA, ProbabilisticPCA, ResistantPCA, diagnostics, selection
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -89,3 +89,18 @@ def test_yields_with_hidden_stretches(data_folder):
     hidden.iloc[:900, -2] = hidden.iloc[2000:2900, -1] = np.nan
     errors = (ProbabilisticPCA(3).fit(hidden).impute(hidden) - table).to_numpy()[hidden.isna()]
     assert_allclose(np.sqrt(np.mean(errors**2)), 0.142, atol=1e-3)
+
+
+def test_hbk_as_in_rrcov(data_folder):
+    table = pd.read_csv(data_folder / "hbk.csv")[["X1", "X2", "X3"]]
+    assert list(np.flatnonzero(ResistantPCA().fit(table).outliers_)) == list(range(14))
+    model = ResistantPCA(2).fit(table)
+    assert_allclose(model.explained_variance_, [1.46, 1.20], atol=0.005)
+    assert (model.outliers_[:14].all(), model.outliers_[14:].sum() <= 1) == (True, True)
+
+
+def test_octane_samples_with_added_alcohol(data_folder):
+    spectra = pd.read_csv(data_folder / "octane.csv").drop(columns="y")
+    flagged = set(np.flatnonzero(ResistantPCA(2).fit(spectra).outliers_) + 1)
+    assert flagged >= {25, 26, 36, 37, 38, 39}
+    assert len(flagged) <= 8

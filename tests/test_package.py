@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 
 import fastpca
 from fastpca import PCA, IncrementalPCA, KernelPCA, ProbabilisticPCA, TruncatedSVD
@@ -34,6 +35,8 @@ LAYERS = [
     "_missing",
     "_kernel_pca",
     "_stream",
+    "_robust",
+    "_sparse_pca",
     "_estimators",
     "_analysis",
     "diagnostics",
@@ -186,6 +189,15 @@ def test_probabilistic_pickles_of_format_1_open():
     model = pickle.loads((ROOT / "tests" / "stored" / "format-1-gaps.pickle").read_bytes())
     gaps = FRAME.mask(np.eye(4, 3) > 0)
     assert_allclose(model.impute(gaps), ProbabilisticPCA(1).fit(FRAME).impute(gaps))
+
+
+def test_robust_and_sparse_pickles_of_format_1_open():
+    stored = (ROOT / "tests" / "stored" / "format-1-robust.pickle").read_bytes()
+    for model in pickle.loads(stored):
+        fresh = clone(model).fit(FRAME)
+        assert vars(model).keys() == vars(fresh).keys()
+        assert b"fastpca._" not in pickle.dumps(fresh)
+        assert_allclose(model.transform(FRAME), fresh.transform(FRAME), atol=1e-3)
 
 
 def test_a_newer_pickle_is_refused():

@@ -17,6 +17,9 @@ from fastpca import (
     IncrementalPCA,
     KernelPCA,
     ProbabilisticPCA,
+    ResistantPCA,
+    RobustPCA,
+    SparsePCA,
     TruncatedSVD,
     diagnostics,
     plot,
@@ -35,9 +38,21 @@ def texts(artists):
     return [artist.get_text() for artist in artists]
 
 
-@pytest.mark.parametrize("kind", [PCA, IncrementalPCA, ProbabilisticPCA, TruncatedSVD, KernelPCA])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        PCA,
+        IncrementalPCA,
+        ProbabilisticPCA,
+        TruncatedSVD,
+        KernelPCA,
+        SparsePCA,
+        ResistantPCA,
+        RobustPCA,
+    ],
+)
 def test_each_picture_draws_on_the_axes_given(kind, ax):
-    model = kind(3).fit(IRIS)
+    model = (kind(alpha=3) if kind is RobustPCA else kind(3)).fit(IRIS)
     pictures = [
         (plot.scree,),
         (plot.cumulative_variance,),
@@ -59,6 +74,10 @@ def test_each_picture_draws_on_the_axes_given(kind, ax):
         (SPECIES.map({0: "_a", 1: "b"}), ["_a", "b", "nan"]),
         (pd.Categorical(SPECIES * 0.5), ["0.0", "0.5", "1.0"]),
         ([f"{j % 50:02}" for j in range(150)], [f"{j:02}" for j in range(18)] + ["32 others"]),
+        (pd.Categorical.from_codes(SPECIES - 1, ["low", "high"]), ["low", "high", "missing"]),
+        (SPECIES.where(SPECIES > 0).astype("Int64"), ["1", "2", "nan"]),
+        ([None, *np.linspace(0, 1, 149)], None),
+        (pd.date_range("2020", periods=150, tz="UTC").to_series(), None),
         (np.arange(150), None),
         (IRIS.iloc[:, 0].where(SPECIES > 0), None),
         (pd.date_range("2020", periods=150), None),
@@ -150,3 +169,24 @@ def test_examples_run(script, tmp_path, monkeypatch, capsys):
     runpy.run_path(str(script))
     assert (tmp_path / "picture.png").stat().st_size > 10_000
     assert capsys.readouterr().out
+
+
+def test_the_default_limits_catch_a_fault_beside_strong_components(ax, rng):
+    X = rng.standard_normal((1000, 30)) * np.r_[30, 20, 15, np.ones(27)]
+    watched = pd.DataFrame(
+        X + np.outer(np.arange(1000) >= 500, 10 * np.eye(30)[9]),
+        pd.date_range("2020", periods=1000),
+    )
+    plot.control_chart(PCA(3).fit(X), watched, statistic="q", ax=ax)
+    assert 500 <= len(ax.lines[1].get_xdata()) < 520
+
+
+def test_the_outlier_map_names_the_worst_rows(ax):
+    X = IRIS.rename(index=lambda row: f"${row}{{$")
+    X.iloc[[3, 70], 1] = 40, -30
+    model = ResistantPCA(2).fit(X)
+    assert texts(plot.outlier_map(model, X, n_labels=2, ax=ax).texts) == ["$3{$", "$70{$"]
+    assert_allclose(
+        ax.collections[0].get_offsets().T, [model.score_distances_, model.orthogonal_distances_]
+    )
+    ax.figure.draw_without_rendering()

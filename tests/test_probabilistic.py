@@ -175,3 +175,10 @@ def test_wide_data_needs_no_square_matrix(rng):
     X = with_gaps(rng, 40, 8000)[1]
     model = ProbabilisticPCA(3, tol=1e-4)
     assert peak_bytes(lambda: model.fit(X).score(X)) < 12 * X.nbytes
+
+
+@pytest.mark.parametrize("shared", [0, 3])
+def test_missing_blocks_do_not_trap_em(shared, rng):
+    X = with_gaps(rng, 300, 12, noise=0.5)[0]
+    X[:150, : 6 - shared] = X[150:, 6:] = np.nan
+    assert_allclose(ProbabilisticPCA(3).fit(X).noise_variance_, 0.25, rtol=0.2)

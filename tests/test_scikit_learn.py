@@ -16,7 +16,15 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fastpca import PCA, IncrementalPCA, ProbabilisticPCA, TruncatedSVD
+from fastpca import (
+    PCA,
+    IncrementalPCA,
+    ProbabilisticPCA,
+    ResistantPCA,
+    RobustPCA,
+    SparsePCA,
+    TruncatedSVD,
+)
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -31,13 +39,16 @@ pytestmark = pytest.mark.usefixtures("backend")
         IncrementalPCA(2, whiten=True, standardize=True),
         TruncatedSVD(1),
         ProbabilisticPCA(),
+        RobustPCA(),
+        ResistantPCA(),
+        SparsePCA(alpha=0.1, max_iter=20),
     ]
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("kind", [PCA, IncrementalPCA, TruncatedSVD])
+@pytest.mark.parametrize("kind", [PCA, IncrementalPCA, SparsePCA, TruncatedSVD])
 def test_the_same_parameters_and_members(kind):
     peer = getattr(sklearn.decomposition, kind.__name__)
     ours, theirs = (inspect.signature(c).parameters for c in (kind, peer))

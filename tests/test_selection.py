@@ -160,3 +160,14 @@ def test_truncating_counts_only_rows_with_weight(rng):
     X, weights = planted(rng, 12, 30, rank=3), np.arange(12) % 3
     found, expected = (PCA(k).fit(X, sample_weight=weights) for k in (None, 2))
     assert_same_fit(found.truncate(2), expected)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_total_or_a_copy_is_no_component(rule, rng):
+    X = planted(rng, 300, 60)
+    assert (
+        PCA(rule)
+        .fit(np.c_[X, X[:, 0]] if rule == "parallel" else X - X.mean(axis=1)[:, None])
+        .n_components_
+        == 7
+    )

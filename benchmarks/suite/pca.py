@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from .workloads import FITS, IMPLEMENTATIONS, LARGE_FITS, SMOKE, TRANSFORMS
+from .workloads import FITS, IMPLEMENTATIONS, ITERATIVE_FITS, LARGE_FITS, SMOKE, TRANSFORMS
 
 
 # asv counts setup when it chooses how many calls to time, so only the first setup may be slow.
@@ -37,10 +37,10 @@ class _Call:
 class Fit(_Call):
     """Fits, beside the peers."""
 
-    params = (list(FITS), IMPLEMENTATIONS)
+    params = ([*FITS, *ITERATIVE_FITS], IMPLEMENTATIONS)
 
     def setup(self, name, implementation):
-        self.call = _prepare(FITS[name], implementation)
+        self.call = _prepare((FITS | ITERATIVE_FITS)[name], implementation)
 
 
 class LargeFit(_Call):

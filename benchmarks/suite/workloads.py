@@ -29,7 +29,15 @@ class Workload(NamedTuple):
 
     def data(self):
         n, d = (min(self.rows, 120), min(self.columns, 80)) if SMOKE else (self.rows, self.columns)
+        if self.estimator == "RobustPCA":
+            return self._corrupted(n, d)
         return self._counts(n, d) if self.draws else self._factors(n, d)
+
+    def _corrupted(self, n: int, d: int) -> np.ndarray:
+        """Rank n / 20, with a tenth of the cells off by 1, as in Candès, Li, Ma and Wright."""
+        rng = np.random.default_rng(0)
+        left, right = (rng.normal(0, n**-0.5, (size, n // 20)) for size in (n, d))
+        return left @ right.T + rng.choice([-1, 0, 1], (n, d), p=[0.05, 0.9, 0.05])
 
     def _counts(self, n: int, d: int):
         """Log counts from 40 topics of falling popularity, over columns that follow Zipf's law."""
@@ -68,7 +76,8 @@ class Workload(NamedTuple):
                 fastpca.set_config(backend=implementation, working_memory=self.working_memory)
             except ValueError as error:
                 raise NotImplementedError from error  # asv skips what this build lacks.
-        return getattr(library, self.estimator)(self.n_components, **dict(self.options))
+        counts = () if self.estimator == "RobustPCA" else (self.n_components,)
+        return getattr(library, self.estimator)(*counts, **dict(self.options))
 
 
 def rbf(rows: int, columns: int, n_components: int, **options) -> Workload:
@@ -96,6 +105,13 @@ FITS = {
     "text": Workload(50_000, 30_000, 50, "float32", estimator="TruncatedSVD", draws=200),
     "stream": Workload(200_000, 256, 20, estimator="IncrementalPCA"),
     "gaps": Workload(100_000, 100, 10, estimator="ProbabilisticPCA", missing=0.2),
+}
+
+# Fits that iterate, with no simple floor.
+ITERATIVE_FITS = {
+    "corrupt": Workload(1000, 1000, None, estimator="RobustPCA"),
+    "outlying": Workload(100_000, 100, 5, estimator="ResistantPCA"),
+    "loadings": Workload(1000, 300, 10, estimator="SparsePCA"),
 }
 
 # Fits that scikit-learn has no memory for.

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from fastpca._estimators.kernel_pca import KernelPCA
     from fastpca._estimators.pca import PCA
     from fastpca._estimators.probabilistic_pca import ProbabilisticPCA
+    from fastpca._estimators.resistant_pca import ResistantPCA
+    from fastpca._estimators.robust_pca import RobustPCA
+    from fastpca._estimators.sparse_pca import SparsePCA
     from fastpca._estimators.truncated_svd import TruncatedSVD
 
 __all__ = [
@@ -27,7 +30,10 @@ __all__ = [
     "IncrementalPCA",
     "KernelPCA",
     "ProbabilisticPCA",
+    "ResistantPCA",
+    "RobustPCA",
     "SolverReport",
+    "SparsePCA",
     "TruncatedSVD",
     "__version__",
     "config_context",
@@ -42,6 +48,9 @@ _LAZY = {
     "IncrementalPCA": "fastpca._estimators.incremental_pca",
     "KernelPCA": "fastpca._estimators.kernel_pca",
     "ProbabilisticPCA": "fastpca._estimators.probabilistic_pca",
+    "ResistantPCA": "fastpca._estimators.resistant_pca",
+    "RobustPCA": "fastpca._estimators.robust_pca",
+    "SparsePCA": "fastpca._estimators.sparse_pca",
     "TruncatedSVD": "fastpca._estimators.truncated_svd",
 }
 

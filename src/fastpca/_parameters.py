@@ -126,6 +126,11 @@ def check_count(name: str, value: object, *, least: int = 1, optional: bool = Fa
         refuse(name, value, wanted + " or None" * optional)
 
 
+def check_positive(name: str, value: Any) -> None:
+    if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        refuse(name, value, "a finite number above 0")
+
+
 def check_fraction(name: str, value: object) -> None:
     if not _is_fraction(value):
         refuse(name, value, "a fraction between 0 and 1")

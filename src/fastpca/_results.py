@@ -40,15 +40,16 @@ class SolverReport(_Stored):
 
     Attributes
     ----------
-    route : {"scatter", "gram", "krylov", "svd", "randomized", "dense", "nystroem", "em"}
-        The method that gave the result. "dense" and "nystroem" are for kernel matrices.
+    route : str
+        The method that gave the result: "scatter", "gram", "krylov", "svd" or "randomized"; for a
+        kernel matrix also "dense" or "nystroem"; or an estimator's own, "em" or "pursuit".
     reason : str
         Why it was chosen, and what was tried before it.
     passes : int
         Times that the data was read, or the kernel matrix.
     error : float or None
         The estimated error, as a multiple of what the accuracy contract allows: at most 1 meets
-        it. None for the randomized, Nyström and EM routes, which make no estimate.
+        it. None for the routes that it does not bind.
 
     Examples
     --------

@@ -11,12 +11,12 @@ from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 
 from fastpca import _backends
-from fastpca._analysis import limits, rotations
+from fastpca._analysis import limits
+from fastpca._analysis.correlations import correlations_of
 from fastpca._analysis.reading import Reading, component_names, fitted
-from fastpca._estimators.probabilistic_pca import ProbabilisticPCA
 from fastpca._parameters import check_choice, check_flag, check_fraction, check_not_negative
 from fastpca._results import as_text_table
-from fastpca._selection.spectrum import as_variances, spectrum
+from fastpca._solvers import rotations
 from fastpca._types import FLOAT64, Array
 
 __all__ = [
@@ -95,8 +95,8 @@ def correlations(model: object, X: ArrayLike | None = None) -> Any:
     model : estimator
         A fitted linear estimator.
     X : array-like, DataFrame or sparse matrix, default=None
-        Rows to measure it on. None is the rows of the fit, if the model knows their columns'
-        variances: it was standardized, keeps every component, or is an `IncrementalPCA`.
+        Rows to measure it on, unweighted. None is the rows of the fit, if the model knows their
+        columns' variances: a standardized PCA, one with every component, or an `IncrementalPCA`.
 
     Returns
     -------
@@ -113,50 +113,16 @@ def correlations(model: object, X: ArrayLike | None = None) -> Any:
     array([ 0.89, -0.46,  0.99,  0.96])
     """
     reading = Reading(model)
-    return reading.by_column(_correlations(reading, X))
-
-
-@np.errstate(all="ignore")
-def _correlations(reading: Reading, X: ArrayLike | None) -> Array:
-    if X is None:
-        found = reading.components.T * reading.deviations / _column_deviations(reading)[:, None]
-    else:
-        source, components = reading.source(X)
-        source.summarize(FLOAT64, scatter=False)
-        covariances = source.normal_product(components, FLOAT64)
-        lengths = np.sqrt(np.einsum("ij,ij->i", covariances, components)) / (reading.deviations > 0)
-        found = np.zeros(reading.components.shape[::-1])
-        found[reading.used] = covariances.T / lengths / np.sqrt(source.squares)[:, None]
-    return np.nan_to_num(found, posinf=0, neginf=0).clip(-1, 1)
-
-
-def _column_deviations(reading: Reading) -> Array:
-    model = reading.model
-    if hasattr(model, "var_"):
-        rows = model._summary.counts.as_weights()
-        return np.sqrt(model.var_ * (rows.total / rows.freedom)) * reading.factors / reading.unit
-    if reading.is_centered and getattr(model, "center", True):
-        if getattr(model, "scale_", None) is not None:
-            return model.scale_ * reading.factors / reading.unit
-        if not model.noise_variance_ or isinstance(model, ProbabilisticPCA):
-            beyond = np.sqrt(model.noise_variance_) / reading.unit
-            variances = np.einsum(
-                "ij,i->j", reading.components**2, reading.deviations**2 - beyond**2
-            )
-            return np.sqrt(variances + beyond**2)
-    raise ValueError(
-        "This model does not hold its columns' variances. Pass the rows of the fit as X."
-    )
+    return reading.by_column(correlations_of(reading, X))
 
 
 def _scores(reading: Reading, X: ArrayLike | None) -> tuple[Array, Array]:
     """The rows' scores, and their squared lengths."""
     if X is None:
         raise ValueError("of='rows' needs the rows. Pass them as X.")
-    matrix, components = reading.matrix(X)
-    return matrix.project(components), np.add(
-        *matrix.distances(components, np.ones(len(components)))
-    )
+    matrix, axes = reading.matrix(X)
+    scores = matrix.project(np.ascontiguousarray(reading.components[:, reading.used]))
+    return scores, np.add(*matrix.distances(axes, np.ones(len(axes))))
 
 
 def _shares(parts: Array, totals: Array) -> Array:
@@ -192,7 +158,7 @@ def squared_cosines(model: object, X: ArrayLike | None = None, *, of: str = "col
     check_choice("of", of, ("columns", "rows"))
     reading = Reading(model)
     if of == "columns":
-        return reading.by_column(_correlations(reading, X) ** 2)
+        return reading.by_column(correlations_of(reading, X) ** 2)
     scores, lengths = _scores(reading, X)
     return reading.by_row(X, _shares(scores**2, lengths[:, None]), component_names(scores.shape[1]))
 
@@ -322,7 +288,7 @@ def control_limits(
     model : estimator
         A fitted linear estimator.
     X : array-like, DataFrame or sparse matrix, default=None
-        For "theory", the rows of the fit. Without them Q's limit is a cautious one, as if the
+        For "theory", the rows of the fit. Without them Q's limit is an upper bound, as if the
         variances left out were as large as the last that is kept. For "held-out", normal rows
         that the fit has not seen.
     confidence : float, default=0.99
@@ -359,26 +325,14 @@ def control_limits(
             )
         return ControlLimits(*np.quantile(statistics, confidence, axis=1).tolist())
 
-    count = int(np.count_nonzero(reading.deviations))
-    if X is None:
-        variances, shares = (
-            reading.model.explained_variance_,
-            reading.model.explained_variance_ratio_,
-        )
-        total = (
-            float(variances[0] / shares[0] * max(1 - shares.sum(dtype=FLOAT64), 0)) if count else 0
-        )
-        if hasattr(reading.model, "_n_directions"):
-            total = float(reading.model.noise_variance_) * (
-                reading.model._n_directions() - len(shares)
-            )
-        q = limits.box_limit(total, min(float(variances.min(initial=total)), total), confidence)
-    else:
-        source, _ = reading.source(X)
-        source.center = reading.is_centered and getattr(model, "center", True)
-        others = as_variances(spectrum(source), source)[len(reading.components) :]
-        q = limits.q_limit(others, confidence) * reading.unit * reading.unit
-    return ControlLimits(limits.t2_limit(count, max(reading.n_rows, count + 1), confidence), q)
+    count = int(np.count_nonzero(reading.spreads))
+    t2 = limits.t2_limit(count, max(reading.n_rows, count + 1), confidence)
+    q = (
+        limits.q_by_model(reading, confidence)
+        if X is None
+        else limits.q_by_spectrum(reading, X, confidence)
+    )
+    return ControlLimits(t2, q * reading.unit * reading.unit)
 
 
 def alarm_shares(model: object, X: ArrayLike, statistic: str = "q") -> Any:
@@ -410,7 +364,7 @@ def alarm_shares(model: object, X: ArrayLike, statistic: str = "q") -> Any:
     """
     check_choice("statistic", statistic, ("q", "t2"))
     reading = Reading(model)
-    components = np.ascontiguousarray(reading.components[:, reading.used])
+    components = np.ascontiguousarray(reading.axes[:, reading.used])
 
     def shares_of(scores: Array, residuals: Array) -> Array:
         parts = residuals * (len(components) < len(reading.used))
@@ -553,8 +507,7 @@ def align(model: Model, reference: object) -> Model:
         raise ValueError("The models have different columns. Fit both on the same, in one order.")
     cosines = _backends.current().matmul(theirs.components, ours.components.T)
     partners, paired = linear_sum_assignment(abs(cosines), maximize=True)
-    aligned = ours.model._with_components(
-        np.r_[paired, np.setdiff1d(range(cosines.shape[1]), paired)].astype(int)
-    )
-    aligned.components_[: len(paired)][cosines[partners, paired] < 0] *= -1
-    return aligned
+    order = np.append(paired, np.setdiff1d(np.arange(cosines.shape[1]), paired))
+    signs = np.ones(len(order))
+    signs[: len(paired)] = np.where(cosines[partners, paired] < 0, -1, 1)
+    return ours.model._with_components(order, signs)

@@ -28,7 +28,7 @@ python.install_sources(
 )
 
 layers = ['_backends', '_sources', '_solvers', '_selection', '_kernel_pca']
-layers += ['_stream', '_missing', '_estimators', '_analysis']
+layers += ['_stream', '_missing', '_robust', '_sparse_pca', '_estimators', '_analysis']
 foreach layer : layers
   install_subdir(
     layer,

@@ -10,7 +10,10 @@ from numpy.typing import ArrayLike
 from fastpca import diagnostics
 from fastpca._analysis import drawing
 from fastpca._analysis.drawing import PLAIN, Axes
+from fastpca._analysis.limits import q_by_model
 from fastpca._analysis.reading import Reading, fitted
+from fastpca._errors import InvalidInputError
+from fastpca._estimators.resistant_pca import ResistantPCA
 from fastpca._parameters import check_choice, check_count, check_fraction
 from fastpca._types import FLOAT64, Array
 
@@ -20,6 +23,7 @@ __all__ = [
     "control_chart",
     "cumulative_variance",
     "loadings",
+    "outlier_map",
     "scores",
     "scree",
 ]
@@ -220,7 +224,12 @@ def biplot(
     check_count("max_arrows", max_arrows)
     ax, points = _plane(model, X, color, components, ax)
     tips = reading.loadings[:, list(components)] / reading.unit
-    longest = _largest(np.hypot(*tips.T), max_arrows)
+    lengths = np.hypot(*tips.T)
+    # An arrow too short to see would only add its label to a heap at the origin.
+    longest = _largest(lengths * (lengths > 0.01 * lengths.max()), max_arrows)
+    if len(longest) < len(reading.used):
+        note = f"The {len(longest)} longest of {len(reading.used):,} arrows"
+        ax.set_title(note, loc="right", fontsize="small")
     # To most of the cloud's reach, which a few outliers should not set.
     reach = np.quantile(abs(points[:: 1 + len(points) // 10_000]), 0.99, axis=0)
     room = (abs(tips[longest]) / np.where(reach > 0, reach, reach.max() or 1)).max(initial=0)
@@ -338,7 +347,7 @@ def component_images(
     reading = Reading(model)
     check_count("n_components", n_components)
     check_choice("origin", origin, ("upper", "lower"))
-    if len(shape) != 2 or min(shape) < 1 or math.prod(shape) != len(reading.factors):
+    if np.shape(shape) != (2,) or min(shape) < 1 or math.prod(shape) != len(reading.factors):
         raise ValueError(
             f"shape={shape!r} must be a height and a width whose product is the model's "
             f"{len(reading.factors)} columns."
@@ -368,7 +377,8 @@ def control_chart(
     X : array-like, DataFrame or sparse matrix of shape (n_samples, n_features)
         Rows with the columns of the fit.
     limits : ControlLimits, default=None
-        From `diagnostics.control_limits`. None is that function's for the model alone.
+        From `diagnostics.control_limits`. None is 99% limits by theory, where Q's mean is the
+        model's and its spread is judged from the steps between these rows.
     statistic : {"both", "t2", "q"}, default="both"
         "both" shows each as a multiple of its limit.
     ax : matplotlib.axes.Axes, default=None
@@ -389,7 +399,13 @@ def control_chart(
     "Hotelling's T²"
     """
     check_choice("statistic", statistic, ("both", "t2", "q"))
-    t2_limit, q_limit = diagnostics.control_limits(model) if limits is None else limits
+    if limits is None:
+        reading, residuals = Reading(model), np.asarray(diagnostics.squared_residuals(model, X))
+        q_limit = q_by_model(reading, 0.99, residuals) * reading.unit * reading.unit
+        limits = diagnostics.control_limits(model).t2, q_limit
+    if np.shape(limits) != (2,):
+        raise ValueError(f"limits must be a pair (t2, q), as control_limits gives, not {limits!r}.")
+    t2_limit, q_limit = limits
     charts = {
         "t2": ("Hotelling's T²", diagnostics.hotelling_t2, t2_limit),
         "q": ("Squared residual Q", diagnostics.squared_residuals, q_limit),
@@ -406,5 +422,53 @@ def control_chart(
     ax.set_ylabel("Multiple of the limit" if statistic == "both" else label)
     if all((values > 0).any() for values in series):
         ax.set_yscale("log", nonpositive="mask")
-    ax.legend(**drawing.BESIDE)
+    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, fontsize="small")
+    return ax
+
+
+def outlier_map(
+    model: object, X: ArrayLike | None = None, *, n_labels: int = 8, ax: Axes | None = None
+) -> Axes:
+    """Plot each row's two distances from a `ResistantPCA`, and their cutoffs.
+
+    Rows to the right are far out but follow the components. Rows above do not follow them.
+
+    Parameters
+    ----------
+    model : ResistantPCA
+        A fitted model.
+    X : array-like, DataFrame or sparse matrix of shape (n_samples, n_features), default=None
+        The rows to show. None is those of the fit.
+    n_labels : int, default=8
+        So many of the worst outliers get their label in a frame's index, or their number.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Examples
+    --------
+    >>> from fastpca import ResistantPCA, plot
+    >>> model = ResistantPCA(1).fit([[0, 0], [1, 1], [2, 2], [3, 3], [4, 4], [9, -50]])
+    >>> plot.outlier_map(model).texts[0].get_text()
+    '5'
+    """
+    if not isinstance(model, ResistantPCA):
+        raise InvalidInputError(f"outlier_map needs a ResistantPCA, not {type(model).__name__}.")
+    check_count("n_labels", n_labels, least=0)
+    cutoffs = np.array([fitted(model).score_cutoff_, model.orthogonal_cutoff_])
+    own = model.score_distances_, model.orthogonal_distances_
+    points = np.stack(own if X is None else model.distances(X), axis=1).astype(FLOAT64)
+    is_outlier = (points > cutoffs).any(axis=1)
+    ax = drawing.cloud(points, np.where(is_outlier, "outlier", "inlier"), ax)
+    ax.axvline(cutoffs[0], **drawing.LIMIT)
+    ax.axhline(cutoffs[1], **drawing.LIMIT)
+    ax.set(xlabel="Score distance", ylabel="Orthogonal distance")
+    reach = np.maximum(points.max(axis=0), 1e-300)
+    worst = _largest(np.hypot(*(points / reach).T) * is_outlier, n_labels)
+    index: Any = getattr(X, "index", None) if hasattr(X, "iloc") else range(len(points))
+    drawing.labels(points[worst], [drawing.shortened(str(index[row])) for row in worst], ax)
     return ax

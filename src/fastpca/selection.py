@@ -47,7 +47,13 @@ def _spectrum_of(
     standardize: bool = False,
     sample_weight: ArrayLike | None = None,
     feature_weight: ArrayLike | None = None,
+    **unknown: object,
 ) -> Iterator[tuple[TableSource, Array]]:
+    if unknown:
+        raise TypeError(
+            f"There is no option {min(unknown)!r}. Choose from standardize, center, sample_weight "
+            "and feature_weight."
+        )
     source = source_of(as_table(X), center, standardize, sample_weight, feature_weight)
     with np.errstate(all="ignore"), _progress.task():
         yield source, spectrum(source)

@@ -1,6 +1,7 @@
 """Marks on matplotlib axes that stay legible, and quick, however much data there is."""
 
 import math
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from fastpca._types import Array
 
 try:
     import matplotlib
+    from matplotlib import dates
     from matplotlib.axes import Axes as Axes
     from matplotlib.lines import Line2D
     from matplotlib.ticker import MaxNLocator
@@ -78,35 +80,54 @@ def cloud(points: Array, color: Any, ax: Axes | None) -> Axes:
             text.set(text=shortened(name), **PLAIN)
     else:
         shades = matplotlib.colormaps["viridis"].with_extremes(bad=MISSING_COLOR)
-        marks = ax.scatter(x, y, c=values[shown], cmap=shades, plotnonfinite=True, **style)
-        ax.figure.colorbar(marks, ax=ax).set_label(title, **PLAIN)
+        is_time = values.dtype.kind == "M"
+        numbers = dates.date2num(values[shown]) if is_time else values[shown]
+        marks = ax.scatter(x, y, c=numbers, cmap=shades, plotnonfinite=True, **style)
+        bar = ax.figure.colorbar(marks, ax=ax)
+        bar.set_label(title, **PLAIN)
+        if is_time:
+            _mark_dates(bar.ax.yaxis)
     return ax
+
+
+def _mark_dates(axis: Any) -> None:
+    axis.set_major_locator(locator := dates.AutoDateLocator())
+    axis.set_major_formatter(dates.ConciseDateFormatter(locator))
 
 
 def _classes_of(color: Any) -> tuple[Array, list[str] | None]:
     """Numbers, or else each row's class and the classes' names. Rare classes are pooled."""
-    values, is_categorical = (
-        np.asarray(color),
-        "categor" in str(getattr(color, "dtype", "")).lower(),
-    )
-    if values.dtype.kind in "fmM" and not is_categorical:
-        if values.dtype.kind == "M":  # As years.
-            values = 1970 + (values - np.datetime64(0, "s")) / np.timedelta64(31_556_952, "s")
+    dtype = getattr(color, "dtype", None)
+    if (categories := getattr(dtype, "categories", None)) is not None and hasattr(
+        categories, "tolist"
+    ):
+        codes = np.asarray(getattr(color, "cat", color).codes)
+        found = np.array([*map(str, categories), "missing"][: len(categories) + (codes < 0).any()])
+        return _pooled(np.where(codes < 0, len(categories), codes), found)
+    values = np.asarray(color, "datetime64[us]" if getattr(dtype, "tz", None) else None)
+    if values.dtype == object and all(isinstance(value, Real | None) for value in values.flat):
+        values = values.astype(float)
+    if values.dtype.kind == "M":
+        return values, None
+    if values.dtype.kind in "fm" and getattr(dtype, "kind", "f") not in "iu":
         return values.astype(float), None
     if values.dtype == object:
         numbers: dict[Any, int] = {}
-        codes = np.array(
-            [numbers.setdefault(str(value), len(numbers)) for value in values.tolist()]
-        )
+        codes = np.array([numbers.setdefault(str(value), len(numbers)) for value in values.flat])
         found, places = np.unique(list(numbers), return_inverse=True)
-        codes = places[codes]
-    else:
-        found, codes = np.unique(values, return_inverse=True)
-    if values.dtype.kind in "iu" and len(found) > MOST_INTEGER_CLASSES and not is_categorical:
+        return _pooled(places[codes], found)
+    found, codes = np.unique(values, return_inverse=True)
+    if values.dtype.kind in "iuf" and len(found) > MOST_INTEGER_CLASSES:
         return values, None
+    return _pooled(codes, np.char.mod("%g", found) if values.dtype.kind == "f" else found)
+
+
+def _pooled(codes: Array, found: Array) -> tuple[Array, list[str]]:
     if len(found) <= MOST_CLASSES:
         return codes, list(map(str, found))
-    common = np.sort(np.argsort(-np.bincount(codes), kind="stable")[:MOST_CLASSES])
+    common = np.sort(
+        np.argsort(-np.bincount(codes, minlength=len(found)), kind="stable")[:MOST_CLASSES]
+    )
     places = np.full(len(found), MOST_CLASSES)
     places[common] = range(MOST_CLASSES)
     return places[codes], [*map(str, found[common]), f"{len(found) - MOST_CLASSES:,} others"]
@@ -138,12 +159,21 @@ def _thinned(points: Array, classes: Array | None) -> Array:
 
 
 def arrows(tips: Array, names: list[str], ax: Axes) -> None:
-    """From the origin. Labels on one side are moved apart, and joined to their tips if need be."""
+    """From the origin."""
     zeros = np.zeros(len(tips))
     ax.quiver(
         zeros, zeros, *tips.T, angles="xy", scale_units="xy", scale=1, width=0.003, color="0.15"
     )
-    ax.update_datalim(np.vstack([tips * [1.5, 1.1], [0, 0]]))
+    ax.update_datalim(np.vstack([tips * 1.1, [0, 0]]))
+    labels(tips, names, ax)
+
+
+def labels(tips: Array, names: list[str], ax: Axes) -> None:
+    """On the side away from the origin, moved apart, and joined to their points if need be."""
+    width = ax.bbox.width * 72 / ax.figure.dpi
+    shares = np.array([min(7 * (len(name) + 2) / width, 0.35) for name in names])
+    room = np.sign(tips[:, 0]) * shares * np.ptp(ax.dataLim.intervalx) * 1.3
+    ax.update_datalim(tips + room[:, None] * [1, 0])
     ax.autoscale_view()
     (low, high), heights = ax.get_ylim(), tips[:, 1].copy()
     gap = (high - low) * 12 / (ax.bbox.height * 72 / ax.figure.dpi)
@@ -215,3 +245,5 @@ def trace(index: Any, values: Array, limit: float, label: str, ax: Axes) -> None
     (line,) = ax.plot(index[shown], values[shown], linewidth=0.7, alpha=0.85, label=label)
     alarms = shown[values[shown] > limit]
     ax.plot(index[alarms], values[alarms], ".", markersize=4, color=line.get_color())
+    if index.dtype.kind == "M":
+        _mark_dates(ax.xaxis)

@@ -52,6 +52,7 @@ class Reading:
         if self.is_centered:
             self.n_rows, factors = self.model._n_rows(), self.model._column_factors()
             deviations = self.model._component_deviations()
+            axes, spreads = self.model._principal_axes()
         else:
             self.n_rows = self.model.n_samples_
             deviations = self.model.singular_values_ / np.sqrt(
@@ -59,9 +60,12 @@ class Reading:
             )
             rounding = 32 * np.finfo(self.model.components_.dtype).eps * deviations[0]
             deviations = np.where(deviations > rounding, deviations, 0)
+            axes, spreads = self.components, deviations
         self.unit = float(deviations.max(initial=0)) or 1
         self.deviations = deviations / self.unit
-        self.inverses = 1 / np.where(deviations > 0, self.deviations, np.inf)  # 0 for noise.
+        # These differ from the components only where those are not orthogonal.
+        self.axes, self.spreads = np.ascontiguousarray(axes, FLOAT64), spreads / self.unit
+        self.inverses = 1 / np.where(spreads > 0, self.spreads, np.inf)  # 0 for noise.
         self.factors = np.ones(self.components.shape[1]) if factors is None else factors
         self.used = np.flatnonzero(self.factors)
 
@@ -71,19 +75,37 @@ class Reading:
         return self.components.T * (self.deviations * self.unit)
 
     def matrix(self, X: Any) -> tuple[Centered, Array]:
-        """The rows as the components see them, and the components, without ignored columns."""
-        table = self.model._read(X)
+        """The rows as the model sees them, and its axes, without ignored columns."""
+        table, axes = self.model._read(X), np.ascontiguousarray(self.axes[:, self.used])
         if self.is_centered:
-            return self.model._centered(self.model._completed(table), FLOAT64, self.unit)
+            return self.model._centered(self.model._completed(table), FLOAT64, self.unit)[0], axes
         scale = np.full(table.shape[1], 1 / self.unit)
-        return matrix_of(table, _backends.current(), FLOAT64, None, None, scale), self.components
+        return matrix_of(table, _backends.current(), FLOAT64, None, None, scale), axes
 
-    def source(self, X: Any) -> tuple[TableSource, Array]:
-        """The same about their own mean, in a source's own units."""
-        matrix, components = self.matrix(X)
+    def scoring_vectors(self) -> Array:
+        vectors = self.model._scoring_vectors() if self.is_centered else self.components
+        return np.ascontiguousarray(vectors[:, self.used], FLOAT64)
+
+    def source(self, X: Any, *, center: bool = True) -> TableSource:
+        """The same rows about their own mean, in a source's own units."""
+        matrix, _ = self.matrix(X)
         rows = RowWeights.of(matrix.table.shape[0], None)
-        options = {"center": True, "standardize": False}
-        return TableSource(matrix.table, matrix.backend, rows, matrix.scale, **options), components
+        options = {"center": center, "standardize": False}
+        return TableSource(matrix.table, matrix.backend, rows, matrix.scale, **options)
+
+    def left_over(self) -> tuple[float, int]:
+        """The variance that the model leaves, and the number of directions that hold it."""
+        model, n_others = self.model, min(self.n_rows, len(self.used)) - len(self.axes)
+        if hasattr(model, "_n_directions"):
+            n_others = model._n_directions() - len(self.axes)
+            return (model._noise_deviation / self.unit) ** 2 * n_others, n_others
+        if self.is_centered:
+            return max((model._deviation / self.unit) ** 2 - (self.spreads**2).sum(), 0), n_others
+        shares, variances = (
+            model.explained_variance_ratio_,
+            model.explained_variance_ / self.unit**2,
+        )
+        return float(variances.sum() * max(1 / (shares.sum() or 1) - 1, 0)), n_others
 
     def by_cell(self, X: Any, part_of: Callable[[Array, Array], Array]) -> Array:
         """Stack ``part_of(scores, residuals)`` for blocks of rows. Ignored columns get 0."""

@@ -161,6 +161,37 @@ class Backend(Protocol):
     def masked_squares(self, rows: Array, fitted: Array, masks: Array, patterns: Array, /) -> Array:
         """Each row's squared distance from its fit, within the mask of its pattern."""
 
+    def shrink(
+        self,
+        rows: Array,
+        fitted: Array,
+        cleaned: Array,
+        duals: Array,
+        bounds: Array,
+        decays: Array,
+        /,
+    ) -> Array:
+        """A step of pursuit in place, with a bound and a decay for each row.
+
+        ``duals = (cleaned - fitted) * decay``, and then ``cleaned = fitted + clip(rows - fitted +
+        duals)``, with 0 for NaN. Returns each row's squares of the constraint's violation, of the
+        change in the sparse part, and of `cleaned`.
+        """
+
+    def row_peaks(self, rows: Array, /) -> Array:
+        """The largest magnitude in each row."""
+
+    def tightest_windows(self, rows: Array, size: int, /) -> Array:
+        """Means and variances of sorted rows' tightest runs, which hold over half of a row."""
+
+    def sweep_lasso(
+        self, overlaps: Array, targets: Array, rows: Array, penalty: float, n_sweeps: int, /
+    ) -> float:
+        """Coordinate descent in place on R'OR / 2 - T'R + penalty |R|, whose |R| it returns."""
+
+    def sweep_directions(self, overlaps: Array, targets: Array, rows: Array, /) -> None:
+        """One such sweep with no penalty, and no row longer than 1."""
+
     def matmul(self, left: Array, right: Array, /) -> Array: ...
 
     def eigensolver(self, lower: Array, spend: bool = False, /) -> Eigensolver:

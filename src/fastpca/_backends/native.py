@@ -30,12 +30,17 @@ from fastpca._native.blocks import (
     pairwise,
     project,
     project_few,
+    row_peaks,
+    shrink,
     sparse_cut,
     sparse_dense,
     sparse_moments,
     sparse_order,
     split_gaps,
     standardize,
+    sweep_directions,
+    sweep_lasso,
+    tightest_windows,
 )
 from fastpca._types import Array, Block
 
@@ -65,6 +70,8 @@ __all__ = [
     "pairwise",
     "project",
     "project_few",
+    "row_peaks",
+    "shrink",
     "sparse_cut",
     "sparse_dense",
     "sparse_moments",
@@ -73,6 +80,9 @@ __all__ = [
     "split_gaps",
     "standardize",
     "svd_solver",
+    "sweep_directions",
+    "sweep_lasso",
+    "tightest_windows",
     "totals",
     "with_lapack_in",
 ]

@@ -16,6 +16,13 @@ from fastpca._backends.gaps_reference import (
     split_gaps as split_gaps,
 )
 from fastpca._backends.interface import Eigenpairs, Summary
+from fastpca._backends.robust_reference import (
+    row_peaks as row_peaks,
+    shrink as shrink,
+    sweep_directions as sweep_directions,
+    sweep_lasso as sweep_lasso,
+    tightest_windows as tightest_windows,
+)
 from fastpca._backends.sparse_reference import (
     add_sparse_product as add_sparse_product,
     add_sparse_scatter as add_sparse_scatter,

@@ -88,7 +88,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         Returns
         -------
         estimator
-            What a fit with that many would have given. This model is left as it is.
+            For exact fits, what one with that many would have given. This model is left as it is.
 
         Examples
         --------
@@ -113,15 +113,19 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             model.n_components_ = count
         return model
 
-    def _with_components(self, chosen: Array) -> Self:
-        """A copy with these, in this order. It shares the training data and any summary."""
+    def _with_components(self, chosen: Array, signs: Array | None = None) -> Self:
+        """A copy with these, in this order. It shares the training data and what is as large."""
         model = type(self).__new__(type(self))
         for name, value in self.__dict__.items():
             if name in self._BY_COMPONENT:
                 value = value[chosen]
-            elif name not in ("X_fit_", "_summary") and isinstance(value, np.ndarray | dict):
+            elif name not in ("X_fit_", "low_rank_", "sparse_") and isinstance(
+                value, np.ndarray | dict
+            ):
                 value = copy.copy(value)
             model.__dict__[name] = value
+        if signs is not None:
+            model.components_ *= signs[:, None]
         return model
 
     def __sklearn_tags__(self) -> Tags:

@@ -1,7 +1,7 @@
 """What linear estimators share: publishing a fit, and the maps to and from scores."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,7 +19,8 @@ class LinearModel(Estimator):
     """Nothing derived from the public attributes is cached, so edits to them take effect."""
 
     _FITTED_MARK = "components_"
-    _BY_COMPONENT = (
+    _IS_PLAIN = True  # Whether the components are the leading ones of the training rows.
+    _BY_COMPONENT: ClassVar[tuple[str, ...]] = (
         "components_",
         "singular_values_",
         "explained_variance_",
@@ -69,6 +70,14 @@ class LinearModel(Estimator):
     def _n_rows(self) -> int:
         """Those of positive weight."""
         return self.__dict__.get("_n_weighted") or self.n_samples_
+
+    def _scoring_vectors(self) -> Array:
+        """What a centered row is multiplied by for its scores, before any whitening."""
+        return self.components_
+
+    def _principal_axes(self) -> tuple[Array, Array]:
+        """Orthonormal axes of the components' span, and their uncorrelated scores' deviations."""
+        return self.components_, self._component_deviations()
 
     def _completed(self, table: Table) -> Table:
         """With any gaps filled, if the model can do that."""

@@ -128,12 +128,17 @@ class ProbabilisticPCA(GaussianModel):
         table, names = as_table(X), self._names_of(X)
         (n, d), count = table.shape, self.n_components
         count = max(min(n - 1, d) - 1, 1) if count is None else int(count)
+        if count > min(n, d):
+            raise ValueError(
+                f"n_components={count} is out of range: with n_samples={n} and n_features={d}, "
+                f"{min(n, d)} is the most that can be kept."
+            )
         history: list[float] = []
         with np.errstate(all="ignore"), _progress.task():
             try:
                 fields, converged = self._closed_form(table, count), True
             except MissingValueError:
-                fields, (_, history, converged, _) = missing.fit(
+                fields, (_, history, converged) = missing.fit(
                     table, count, bool(self.standardize), self.tol, self.max_iter
                 )
         if not converged:

@@ -36,7 +36,6 @@ class Result(NamedTuple):
     estimate: Estimate
     log_likelihoods: list[float]
     converged: bool
-    passes: int
 
 
 class _Evaluated(NamedTuple):
@@ -73,7 +72,7 @@ class Iteration:
             converged = best.log_likelihood - history[-1] <= tol * self.n_observed
             history.append(best.log_likelihood)
         self.table.shift = self.origin
-        return Result(best.estimate.scaled(best.best_scale), history, converged, self.passes)
+        return Result(best.estimate.scaled(best.best_scale), history, converged)
 
     def _extrapolate(
         self, start: Estimate, plain: _Evaluated, longest: float

@@ -20,6 +20,9 @@ from fastpca._types import Array
 
 # Of the median column's variance. Data of exactly low rank would drive the noise to 0.
 LEAST_NOISE = 1e-10
+# With a column observed less than this, whole blocks may be missing. The filled data then leads to
+# a saddle, or to a poor maximum, so random starts compete with it.
+WELL_OBSERVED, FURTHER_STARTS = 0.65, 4
 
 
 def fit(
@@ -41,7 +44,15 @@ def fit(
     least_noise = LEAST_NOISE * max(typical, 1e-100) ** 2
 
     start = _start(gapped, n_factors, counts, least_noise)
-    result = Iteration(gapped, counts, least_noise).run(start, tol, max_iter)
+    starts, iteration = [start], Iteration(gapped, counts, least_noise)
+    if counts.min() < WELL_OBSERVED * n_rows and n_factors:
+        draws = np.random.default_rng(0).standard_normal((FURTHER_STARTS, *start.loadings.shape))
+        sizes = spreads / unit / math.sqrt(2 * n_factors)
+        starts += [
+            Estimate(draw * sizes, start.mean, max(typical**2, least_noise)) for draw in draws
+        ]
+    runs = [iteration.run(start, tol, max_iter) for start in starts]
+    result = max(runs, key=lambda run: run.log_likelihoods[-1])
     # Variances divide by n - 1, as for complete data.
     loadings, step, noise = result.estimate.scaled(n_rows / max(n_rows - 1, 1))
     noise *= bool(spreads.any())
@@ -67,7 +78,7 @@ def fit(
         "scale": divisors.astype(dtype) if standardize else None,
         "feature_weight": None,
         "n_samples": n,
-        "solver_report": SolverReport("em", "the data has gaps", result.passes + 3, None),
+        "solver_report": SolverReport("em", "the data has gaps", iteration.passes + 3, None),
     }
     change = float(np.einsum("i,i", counts, np.log(gapped.scale)))
     means = [(total + change) / n for total in result.log_likelihoods]

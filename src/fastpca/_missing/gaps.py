@@ -8,7 +8,7 @@ import numpy as np
 
 from fastpca import _config, _threads
 from fastpca._backends.interface import Backend
-from fastpca._sources.inputs import refuse_entry
+from fastpca._sources.inputs import refuse_empty_column, refuse_infinity
 from fastpca._sources.tables import EVERYTHING, Index, Table
 from fastpca._types import FLOAT64, Array, Block, DType
 
@@ -58,8 +58,7 @@ class GappedTable(Table):
         values = self.table.read(rows, EVERYTHING, self.table.dtype)
         peaks = np.fmax(np.fmax.reduce(values, axis=0), -np.fmin.reduce(values, axis=0))
         if np.isinf(peaks).any():
-            row, column = np.argwhere(np.isinf(values))[0].tolist()
-            refuse_entry(self.table, rows.start + row, column, np.inf, "Use NaN for a gap.")
+            refuse_infinity(self.table, rows.start, values)
         np.fmax(self._peaks[part], peaks, out=self._peaks[part])
         bits = np.ascontiguousarray(np.packbits(np.isnan(values), axis=1))
         keys = bits.view(f"V{bits.shape[1]}")[:, 0]
@@ -85,11 +84,7 @@ class GappedTable(Table):
         # The second round is about the mean, so nothing cancels in it.
         for _ in range(2):
             (sums, squares, counts), n_rows = self._moments()
-            if not counts.all():
-                raise ValueError(
-                    f"The input's {self.table.label(int(np.argmin(counts)))} is empty: every value "
-                    "in it is missing. Drop that column."
-                )
+            refuse_empty_column(self.table, counts)
             self.shift = self.shift + sums / counts / self.scale
         variances = (squares - sums * (sums / counts)).clip(0) / np.maximum(counts - 1, 1)
         deviations = np.sqrt(variances) / self.scale

@@ -64,6 +64,9 @@ cdef extern from "kernels.h" nogil:
         void (*sparse_moments)(const Lines *, int, const double *, double *) noexcept nogil
         size_t (*packed_scratch)(ptrdiff_t) noexcept nogil
         void (*invert_packed)(void *, ptrdiff_t, ptrdiff_t, double, double *, void *) noexcept nogil
+        void (*shrink)(
+            const void *, const void *, void *, void *, ptrdiff_t, double, double, double *
+        ) noexcept nogil
         void (*orient)(void *, ptrdiff_t, double) noexcept nogil
         void (*leading_eigenvalues)(
             const void *, const void *, ptrdiff_t, void *, ptrdiff_t

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fastpca._results import Choice
-from fastpca._selection.spectrum import as_variances, n_varying
+from fastpca._selection.spectrum import as_variances, dimensions
 from fastpca._solvers.evidence import log_evidence
 from fastpca._sources.source import TableSource
 from fastpca._types import Array
@@ -52,7 +52,8 @@ def _farthest_below_chord(values: Array) -> int:
 
 
 def gavish_donoho(source: TableSource, values: Array, noise: float | None = None) -> Choice:
-    short, long = sorted((source.rows.n_positive - source.center, n_varying(source)))
+    values, d = dimensions(source, values)
+    short, long = sorted((source.rows.n_positive - source.center, d))
     ratio = max(short, 1) / max(long, 1)
     # The optimal threshold for a squared singular value, over the long side and the noise variance.
     optimal = 2 * (ratio + 1) + 8 * ratio / (ratio + 1 + math.sqrt(ratio**2 + 14 * ratio + 1))
@@ -98,9 +99,9 @@ def gaussian_terms(values: Array, left_over: float, d: int, divisor: float) -> t
     return noise, kept + (d - counts) * np.log(noise)
 
 
-def log_unit(source: TableSource) -> float:
+def log_unit(source: TableSource, d: int) -> float:
     """What a row's log determinant gains in the user's units."""
-    return 2 * n_varying(source) * source.exponent * math.log(2)
+    return 2 * d * source.exponent * math.log(2)
 
 
 def n_parameters(count: Array | int, d: int) -> Array | float:
@@ -109,12 +110,13 @@ def n_parameters(count: Array | int, d: int) -> Array | float:
 
 
 def bic(source: TableSource, values: Array) -> Choice:
-    values, d = values[: np.count_nonzero(values) + 1], n_varying(source)
+    values, d = dimensions(source, values)
+    values = values[: np.count_nonzero(values) + 1]
     if not len(values):
         return Choice("bic", 0, np.zeros(1, int), np.full(1, -np.inf))
     counts, size = np.arange(len(values)), source.rows.effective_count
     _, volumes = gaussian_terms(values, 0, d, source.rows.total)
-    misfit = volumes + log_unit(source) + d * (1 + math.log(2 * math.pi))
+    misfit = volumes + log_unit(source, d) + d * (1 + math.log(2 * math.pi))
     curve = size * misfit + n_parameters(counts, d) * math.log(size)
     # On wide data it falls again at the end, where the noise variance goes to 0.
     first_minimum = int(np.argmax(np.append(curve[1:] >= curve[:-1], True)))

@@ -9,7 +9,7 @@ from fastpca import _threads
 from fastpca._parameters import Request
 from fastpca._results import Choice
 from fastpca._selection.curves import gaussian_terms, log_unit, numbered
-from fastpca._selection.spectrum import as_variances, n_varying, rough_spectrum
+from fastpca._selection.spectrum import as_variances, dimensions, rough_spectrum
 from fastpca._solvers.plan import too_large
 from fastpca._solvers.solve import limits, solve
 from fastpca._sources.inputs import each_chunk, row_blocks
@@ -98,7 +98,7 @@ def _sparse_shuffles(table: Table, kept: Array, rng: np.random.Generator) -> Ite
 def cross_validation(
     source: TableSource, values: Array, rng: np.random.Generator, n_folds: int = FOLDS
 ) -> Choice:
-    rows, d = source.rows, n_varying(source)
+    rows, (values, d) = source.rows, dimensions(source, values)
     if rows.n_positive < max(n_folds, 4):
         raise ValueError(
             f"Cross-validation with {n_folds} folds needs {max(n_folds, 4)} rows or more, and "
@@ -109,14 +109,14 @@ def cross_validation(
     weights = np.ones(source.shape[0]) if rows.roots is None else rows.roots**2
     folds = np.full(len(weights), -1)
     folds[weights > 0] = rng.permutation(rows.n_positive) % n_folds
-    by_fold = [_held_out_misfit(source, weights, folds == fold) for fold in range(n_folds)]
-    length = min(int(np.count_nonzero(values)) + 1, *map(len, by_fold))
+    by_fold = [_held_out_misfit(source, weights, folds == fold, d) for fold in range(n_folds)]
+    length = min(int(np.count_nonzero(values)) + 1, len(values), *map(len, by_fold))
     misfits = np.nan_to_num(
         [misfit[:length] for misfit in by_fold], nan=np.inf, posinf=np.inf, neginf=-np.inf
     )
     if np.count_nonzero(values) < length:
         misfits[:, -1] = -np.inf  # The rows lie in that span, but for rounding.
-    curve = -(misfits.mean(axis=0) + log_unit(source) + d * math.log(2 * math.pi)) / 2
+    curve = -(misfits.mean(axis=0) + log_unit(source, d) + d * math.log(2 * math.pi)) / 2
     # The fewest components that are within a standard error of the best.
     best = int(np.argmax(curve))
     losses = misfits[:, :best] - misfits[:, best, None]
@@ -124,9 +124,9 @@ def cross_validation(
     return Choice("cv", int(np.argmax(np.append(as_good, True))), np.arange(length), curve)
 
 
-def _held_out_misfit(source: TableSource, weights: Array, is_held: Array) -> Array:
+def _held_out_misfit(source: TableSource, weights: Array, is_held: Array, d: int) -> Array:
     """For every k from one decomposition: minus twice the mean log-likelihood, less a constant."""
-    n, d = source.shape[0], n_varying(source)
+    n = source.shape[0]
     training = source.like(source.table, RowWeights.of(n, np.where(is_held, 0, weights)))
     training.dtype = FLOAT64
     found, _ = solve(training, Request(min(training.rows.n_positive - source.center, d)))
@@ -145,4 +145,4 @@ def _held_out_misfit(source: TableSource, weights: Array, is_held: Array) -> Arr
     noise, volumes = gaussian_terms(found.values, found.left_over, d, training.rows.total)
     distances = np.append(0, np.cumsum(along / variances)[:-1])
     distances += (np.cumsum(along[::-1])[::-1] + beyond) / noise
-    return volumes + distances / weights[is_held].sum() + 2 * d * training.exponent * math.log(2)
+    return volumes + distances / weights[is_held].sum() + log_unit(training, d)

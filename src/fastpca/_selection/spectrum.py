@@ -39,3 +39,14 @@ def as_variances(values: Array, source: TableSource) -> Array:
 
 def n_varying(source: TableSource) -> int:
     return source.shape[1] if source.live is None else len(source.live)
+
+
+def dimensions(source: TableSource, values: Array) -> tuple[Array, int]:
+    """The values, and the dimension that the rows have, without a few exact dependencies.
+
+    A total or a set of dummies says nothing of the components. Many zeros do: the rank is low.
+    """
+    d, rank = n_varying(source), int(np.count_nonzero(values))
+    if rank < 0.75 * len(values):
+        return values, d
+    return values[:rank], rank if len(values) == d else d

@@ -145,7 +145,7 @@ def _survey_dense(table: Table, peaks: Array, cure: str) -> None:
         np.maximum(peaks, abs(block).max(axis=0), out=peaks)
         if not np.isfinite(peaks).all():
             row, column = np.argwhere(~np.isfinite(block))[0].tolist()
-            refuse_entry(table, rows.start + row, column, block[row, column], cure)
+            _refuse_entry(table, rows.start + row, column, block[row, column], cure)
 
 
 def _survey_sparse(table: Table, peaks: Array, cure: str) -> None:
@@ -155,11 +155,11 @@ def _survey_sparse(table: Table, peaks: Array, cure: str) -> None:
         if not (finite := np.isfinite(block.data)).all():
             entry = np.argmin(finite)
             row, column = rows.start + int(block.row[entry]), int(block.col[entry])
-            refuse_entry(table, row, column, block.data[entry], cure)
+            _refuse_entry(table, row, column, block.data[entry], cure)
         np.maximum.at(peaks, block.col, abs(block.data))
 
 
-def refuse_entry(table: Table, row: int, column: int, value: float, cure: str) -> NoReturn:
+def _refuse_entry(table: Table, row: int, column: int, value: float, cure: str) -> NoReturn:
     place = f"in {table.label(column)}, first at row index {table.first_row + row}. {cure}"
     if np.isnan(value):
         raise MissingValueError(
@@ -167,6 +167,21 @@ def refuse_entry(table: Table, row: int, column: int, value: float, cure: str) -
             "with gaps, and can impute them."
         )
     raise ValueError(f"The input contains infinity {place}")
+
+
+def refuse_infinity(table: Table, first_row: int, block: Array) -> None:
+    """For a block of a table that may have gaps."""
+    if np.isinf(block).any():
+        row, column = np.argwhere(np.isinf(block))[0].tolist()
+        _refuse_entry(table, first_row + row, column, np.inf, "Use NaN for a gap.")
+
+
+def refuse_empty_column(table: Table, counts: Array) -> None:
+    if not counts.all():
+        raise ValueError(
+            f"The input's {table.label(int(np.argmin(counts)))} is empty: every value in it is "
+            "missing. Drop that column."
+        )
 
 
 def as_weights(

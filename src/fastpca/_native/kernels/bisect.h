@@ -8,11 +8,6 @@
 /* Independent vectors in flight, to cover the latency of division. */
 #define CHAINS 4
 
-INLINE vector choose(mask where, vector yes, vector no)
-{
-    return (vector)((where & (mask)yes) | (~where & (mask)no));
-}
-
 static void leading_eigenvalues(const void *diagonal, const void *beside_squared, ptrdiff_t size,
                                 void *out, ptrdiff_t count)
 {
@@ -34,7 +29,7 @@ static void leading_eigenvalues(const void *diagonal, const void *beside_squared
                 }
             UNROLL for (int c = 0; c < CHAINS; c++) {
                 mask rank = (mask){SEQUENCE(0, 1)} + (bits)(first + c * LANES);
-                middle[c] += choose(above[c] > rank, broadcast(step), broadcast(-step));
+                middle[c] += either(above[c] > rank, broadcast(step), broadcast(-step));
             }
         }
         for (int c = 0; c < CHAINS && first + c * LANES < count; c++)

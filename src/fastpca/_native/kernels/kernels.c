@@ -6,6 +6,7 @@
 #include "packed.h"
 #include "pairwise.h"
 #include "scatter.h"
+#include "shrink.h"
 #include "sparse.h"
 
 const Kernels TABLE = {
@@ -27,6 +28,7 @@ const Kernels TABLE = {
     .sparse_moments = sparse_moments,
     .packed_scratch = packed_scratch,
     .invert_packed = invert_packed,
+    .shrink = shrink,
     .orient = orient,
     .leading_eigenvalues = leading_eigenvalues,
 };

@@ -116,6 +116,12 @@ typedef struct {
     void (*invert_packed)(void *matrices, ptrdiff_t count, ptrdiff_t size, double least_pivot,
                           double *log_determinants, void *scratch);
 
+    /* duals = (cleaned - fitted) decay, then cleaned = fitted + (row - fitted + duals) clipped to
+     * the bound, or fitted where the row is NaN. The three sums of squares are of the constraint's
+     * violation, of the sparse part's change, and of cleaned. */
+    void (*shrink)(const void *row, const void *fitted, void *cleaned, void *duals, ptrdiff_t length,
+                   double bound, double decay, double *sums);
+
     /* Flip the sign if need be, so the first entry within `tie` of the largest is positive. */
     void (*orient)(void *entries, ptrdiff_t length, double tie);
 

@@ -18,8 +18,7 @@ INLINE void sweep(vector *a, vector *column, vector *pivots, ptrdiff_t size, rea
         vector *pivot_row = a + p * (p + 1) / 2;
         for (ptrdiff_t i = 0; i < size; i++)
             column[i] = i <= p ? pivot_row[i] : a[i * (i + 1) / 2 + p];
-        const mask is_firm = column[p] > least_pivot;
-        pivots[p] = (vector)(((mask)column[p] & is_firm) | ((mask)broadcast(least_pivot) & ~is_firm));
+        pivots[p] = either(column[p] > least_pivot, column[p], broadcast(least_pivot));
         const vector inverse = 1 / pivots[p];
         vector *row = a;
         for (ptrdiff_t i = 0; i < size; row += ++i) {

@@ -83,6 +83,11 @@ INLINE ptrdiff_t even_pieces(ptrdiff_t count, ptrdiff_t most, ptrdiff_t unit)
 INLINE vector broadcast(real x) { return x - (vector){0}; }
 INLINE vector magnitude(vector x) { return (vector)((mask)x & ~(mask)broadcast((real)-0.0)); }
 
+INLINE vector either(mask condition, vector yes, vector no)
+{
+    return (vector)(((mask)yes & condition) | ((mask)no & ~condition));
+}
+
 INLINE mask first_lanes(ptrdiff_t count) { return (mask){SEQUENCE(0, 1)} < (bits)count; }
 
 INLINE vector load(const real *from)

@@ -1,16 +1,13 @@
 """Rotations of loadings toward a few large entries in each component. Components are columns."""
 
-import math
-from itertools import combinations
-
 import numpy as np
 
 from fastpca._types import Array
 
-MOST_SWEEPS, LEAST_ANGLE = 1000, 1e-10
+MOST_SWEEPS, LEAST_ANGLE = 1000, 1e-8
 
 
-def varimax(loadings: Array, normalize: bool) -> Array:
+def varimax(loadings: Array, normalize: bool, most_sweeps: int = MOST_SWEEPS) -> Array:
     """The orthogonal matrix, by Kaiser's plane rotations, which no saddle can stop."""
     lengths = np.linalg.norm(loadings, axis=1, keepdims=True)
     loadings, lengths = (part[lengths[:, 0] > 0] for part in (loadings, lengths))
@@ -18,16 +15,20 @@ def varimax(loadings: Array, normalize: bool) -> Array:
     scaled = loadings / (lengths if normalize else lengths.max(initial=0) or 1)
     # Each row is a component's loadings, and then its part of the rotation.
     rows = np.concatenate([scaled.T, np.eye(count)], axis=1)
-    for _ in range(MOST_SWEEPS if d else 0):
+    for _ in range(most_sweeps if d else 0):
         largest = 0.0
-        for i, j in combinations(range(count), 2):
-            plane = rows[i] + 1j * rows[j]
-            squares = plane[:d] ** 2
-            pull = np.einsum("i,i", squares, squares) - squares.sum() ** 2 / d
-            if abs(pull) > 1e-13 * np.einsum("i,i", squares, squares.conj()).real:
-                angle = math.atan2(pull.imag, pull.real) / 4
-                plane *= complex(math.cos(angle), -math.sin(angle))
-                rows[i], rows[j], largest = plane.real, plane.imag, max(largest, abs(angle))
+        # The pairs whose numbers have one sum, modulo the count, are disjoint and turn together.
+        for total in range(count):
+            first = np.flatnonzero(np.arange(count) < (total - np.arange(count)) % count)
+            second = (total - first) % count
+            planes = rows[first] + 1j * rows[second]
+            squares = planes[:, :d] ** 2
+            pulls = np.einsum("ij,ij->i", squares, squares) - squares.sum(axis=1) ** 2 / d
+            sizes = np.einsum("ij,ij->i", squares, squares.conj()).real
+            angles = np.angle(pulls) / 4 * (abs(pulls) > 1e-13 * sizes)
+            planes *= np.exp(-1j * angles)[:, None]
+            rows[first], rows[second] = planes.real, planes.imag
+            largest = abs(angles).max(initial=largest)
         if largest < LEAST_ANGLE:
             break
     return rows[:, d:].T

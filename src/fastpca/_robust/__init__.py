@@ -1,0 +1,1 @@
+"""PCA that corrupt cells, or outlying rows, cannot steer."""

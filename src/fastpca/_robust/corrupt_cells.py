@@ -1,0 +1,127 @@
+"""Pursuit and robust scores for a table, in the user's units."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastpca import _backends, _decompose, _threads
+from fastpca._parameters import Request
+from fastpca._results import SolverReport
+from fastpca._robust import pursuit
+from fastpca._solvers.basis import row_norms
+from fastpca._solvers.plan import too_large
+from fastpca._solvers.solve import limits
+from fastpca._sources.inputs import each_chunk, refuse_empty_column, refuse_infinity, row_blocks
+from fastpca._sources.slices import runs
+from fastpca._sources.tables import EVERYTHING, ArrayTable, Table
+from fastpca._types import FLOAT64, Array
+
+# The data, the iteration's state, its vectors, and the results.
+COPIES = 6
+
+
+class Split(NamedTuple):
+    """All that a fit finds."""
+
+    fields: dict[str, Any]  # Of a `Decomposition`.
+    low_rank: Array
+    sparse: Array
+    n_iter: int
+    converged: bool
+    balance: tuple[float, float]  # The weight of the sparse part, and the size of a typical cell.
+
+
+def _copy(table: Table) -> Array:
+    X = np.empty(table.shape)
+    for rows, block in row_blocks(table):
+        refuse_infinity(table, rows.start, block)
+        X[rows] = block
+    return X
+
+
+def split(table: Table, alpha: float, tol: float, max_iter: int) -> Split:
+    (n, d), dtype, backend = table.shape, table.dtype, _backends.current()
+    if (needed := 8.0 * COPIES * n * d) > limits().machine:
+        work, cure = (
+            f"Splitting a {n} x {d} matrix",
+            "Fit on a sample, and transform the other rows.",
+        )
+        raise too_large(work, needed, limits(), cure)
+    X = _copy(table)
+    counts = n - np.isnan(X).sum(axis=0)
+    refuse_empty_column(table, counts)
+    weight, typical = alpha / math.sqrt(max(n, d) * counts.sum() / X.size), pursuit.typical_size(X)
+    unit = math.ldexp(1, math.frexp(typical)[1])
+    X /= unit
+    # Below its own rounding, the input has no low rank.
+    tol = max(tol, 4 * table.resolution)
+    found = pursuit.pursue(X, weight, tol, max_iter, backend)
+
+    left, right = found.low_rank
+    sizes = row_norms(left) * row_norms(right)
+    is_real = sizes > 10 * tol * sizes.max(initial=0)
+    left, right = left[is_real], right[is_real]
+    low_rank = np.ascontiguousarray(backend.matmul(left.T, right))
+    X -= low_rank
+    X[~found.is_corrupt] = 0
+    fields = _components(left, right, unit, table)
+    beyond = math.sqrt(np.einsum("ij,ij", X, X) / counts.sum()) * unit
+    fields.update(noise_deviation=beyond, noise_variance=dtype.type(beyond * beyond))
+    fields["solver_report"] = SolverReport(
+        "pursuit", "principal component pursuit", found.n_iter, None
+    )
+    low_rank *= unit
+    X *= unit
+    low_rank, X = low_rank.astype(dtype, copy=False), X.astype(dtype, copy=False)
+    return Split(
+        fields, low_rank, X, max(found.n_iter, 1), found.violation <= tol, (weight, typical)
+    )
+
+
+def _components(left: Array, right: Array, unit: float, table: Table) -> dict[str, Any]:
+    """The uncentered PCA of ``left.T @ right``, where the rows of `left` are orthogonal."""
+    (n, d), count = table.shape, len(left)
+    factor = np.zeros((max(count, 1), d))
+    factor[:count] = right * (row_norms(left) * unit)[:, None]
+    fields = _decompose.fit(ArrayTable(factor), Request(count), center=False)
+    deviations = fields["singular_values"] / math.sqrt(max(n - 1, 1))
+    fields.update(explained_variance=deviations * deviations)
+    fields = {
+        k: v.astype(table.dtype) if isinstance(v, np.ndarray) else v for k, v in fields.items()
+    }
+    return fields | {"score_deviations": deviations, "n_samples": n}
+
+
+def scores(table: Table, components: Array, values: Array, balance: tuple[float, float]) -> Array:
+    backend, components = _backends.current(), np.ascontiguousarray(components, FLOAT64)
+    out, d = np.empty((table.shape[0], len(components))), table.shape[1]
+
+    def of_chunk(part: slice, chunk: Table) -> None:
+        def fill(rows: slice) -> None:
+            block = chunk.read(rows, EVERYTHING, FLOAT64)
+            refuse_infinity(chunk, rows.start, block)
+            with np.errstate(all="ignore"):
+                out[part][rows] = pursuit.robust_scores(block, components, values, balance, backend)
+
+        steps = runs(0, chunk.shape[0], max(pursuit.STEP_ENTRIES // d, 24))
+        flops = 200 * math.prod(chunk.shape) * (len(components) + 20)
+        n_threads = backend.n_threads(_threads.seconds_for(flops, 0))
+        _threads.run([map(fill, [rows]) for rows in steps], n_threads, len(steps))
+
+    if table.is_stored:
+        each_chunk(table, of_chunk)
+    else:
+        of_chunk(slice(None), table)
+    return out
+
+
+def filled(table: Table, fit_of: Callable[[Table], Array]) -> Array:
+    """A copy, with each gap filled from the row's fit."""
+    X = _copy(table)
+    if len(rows := np.flatnonzero(np.isnan(X).any(axis=1))):
+        own = X[rows]
+        fitted = fit_of(ArrayTable(own))
+        X[rows] = np.where(np.isnan(own), fitted, own)
+    return X

@@ -1,0 +1,167 @@
+"""Principal component pursuit, by the inexact augmented Lagrangian method.
+
+With X = L + S, penalty mu and multipliers Y, the state is two matrices: `duals`, which is Y / mu,
+and `cleaned`, which is X - S + duals. L is the thresholded SVD of `cleaned`, kept as factors.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastpca import _threads
+from fastpca._backends.interface import Backend
+from fastpca._solvers.basis import orthonormalize, row_norms
+from fastpca._sources.slices import runs
+from fastpca._types import Array, Block
+
+STEP_ENTRIES = 2**15
+# The threshold falls fast while the sparse part moves little beside it. Falling faster than that
+# part settles would freeze the iteration short of the optimum.
+FASTEST_DECAY, SLOWEST_DECAY = 1 / 1.6, 1 / 1.08
+SETTLED = 0.003
+SPARE_VECTORS = 10
+# A row's robust scores are final when its threshold, or its step, has fallen by this.
+ROW_TOLERANCE = 1e-10
+EASING = 4
+
+
+class LowRank(NamedTuple):
+    """L is ``left.T @ right``."""
+
+    left: Array
+    right: Array
+
+
+class Pursuit(NamedTuple):
+    """Where the iteration ended."""
+
+    low_rank: LowRank
+    is_corrupt: Array
+    n_iter: int
+    violation: float  # |X - L - S| over |L|.
+
+
+class _Thresholder:
+    """Each call refines the last one's singular vectors by one step of subspace iteration."""
+
+    def __init__(self, matrix: Array, backend: Backend) -> None:
+        self.is_wide, self.backend = matrix.shape[0] < matrix.shape[1], backend
+        self.tall = matrix.T if self.is_wide else matrix
+        self.scores, self.width = np.empty((0, len(self.tall))), SPARE_VECTORS
+        self.rng = np.random.default_rng(0)
+
+    def step(self) -> tuple[Array, Array]:
+        """The singular values, and the vectors on the short side. `scores` has the long side."""
+        (long, short), backend = self.tall.shape, self.backend
+        if self.width >= 0.6 * short:
+            basis, scores = np.eye(short), self.tall.T
+        else:
+            fresh = self.rng.standard_normal((max(self.width - len(self.scores), 0), long))
+            basis = backend.matmul(np.concatenate([self.scores[: self.width], fresh]), self.tall)
+            basis = orthonormalize(basis, basis[:0], backend)
+            scores = backend.matmul(basis, self.tall.T)
+        turn = backend.eigensolver(backend.matmul(scores, scores.T)).vectors(len(scores))
+        self.scores = backend.matmul(turn, scores)
+        return row_norms(self.scores), backend.matmul(turn, basis)
+
+    def __call__(self, threshold: float) -> LowRank:
+        values, vectors = self.step()
+        while values.min() > threshold and len(values) < self.tall.shape[1]:
+            self.width *= 2
+            values, vectors = self.step()
+        kept = np.flatnonzero(values > threshold)
+        self.width = len(kept) + max(SPARE_VECTORS, len(kept) // 4)
+        factors = self.scores[kept], vectors[kept] * (1 - threshold / values[kept])[:, None]
+        return LowRank(*(factors[::-1] if self.is_wide else factors))
+
+
+def pursue(X: Array, weight: float, tol: float, max_iter: int, backend: Backend) -> Pursuit:
+    """For row-major float64 of moderate size, with NaN where it is unobserved."""
+    n, d = X.shape
+    cleaned, duals = np.zeros((2, n, d))
+    steps = runs(0, n, max(STEP_ENTRIES // d, 8))
+    sums = np.empty((3, n))
+
+    def update(low_rank: LowRank, bound: float, decay: float) -> Array:
+        left, right = (
+            np.ascontiguousarray(low_rank.left.T),
+            Block(np.ascontiguousarray(low_rank.right)),
+        )
+
+        def one_step(rows: slice) -> None:
+            fitted = np.empty(X[rows].shape)
+            backend.back_project(right, left[rows], fitted)
+            each = np.full((2, len(fitted)), [[bound], [decay]], float)
+            sums[:, rows] = backend.shrink(X[rows], fitted, cleaned[rows], duals[rows], *each)
+
+        n_threads = backend.n_threads(_threads.seconds_for(2 * X.size * len(left.T), 5 * X.nbytes))
+        _threads.run([map(one_step, [rows]) for rows in steps], n_threads, len(steps))
+        return np.sqrt(sums.sum(axis=1))
+
+    # The start is set by the ordinary cells, so that wild ones cost no iterations.
+    low_rank, thresholded = (
+        LowRank(np.empty((0, n)), np.empty((0, d))),
+        _Thresholder(cleaned, backend),
+    )
+    update(low_rank, 4 * typical_size(X), 1)
+    threshold = 0.8 * max(thresholded.step()[0].max() for _ in range(3))
+    decay, violation, n_iter = FASTEST_DECAY, 0.0, 0
+    size = update(low_rank, weight * threshold, 0)[2]
+    while size and n_iter < max_iter:
+        low_rank, n_iter = thresholded(threshold), n_iter + 1
+        threshold *= decay
+        gap, change, size = update(low_rank, weight * threshold, decay)
+        if (violation := gap / size) <= tol:
+            break
+        decay = float(_decay(change / math.sqrt(X.size), weight * threshold))
+    duals -= cleaned
+    duals += X
+    return Pursuit(low_rank, abs(duals) > 10 * tol * size / math.sqrt(X.size), n_iter, violation)
+
+
+def _decay(change: Array | float, bound: Array | float) -> Array:
+    return np.clip(change / (SETTLED * bound), FASTEST_DECAY, SLOWEST_DECAY)
+
+
+def typical_size(X: Array) -> float:
+    """The median magnitude of the cells that have one, in a sample."""
+    sizes = abs(X.ravel()[np.random.default_rng(0).integers(X.size, size=min(X.size, 4096))])
+    if not (sizes > 0).any():
+        sizes = abs(X)
+    return float(np.median(sizes[sizes > 0])) if (sizes > 0).any() else 0.0
+
+
+def robust_scores(
+    rows: Array, components: Array, values: Array, fit: tuple[float, float], backend: Backend
+) -> Array:
+    """The same method row by row, with the components fixed. `fit` is its weight and typical size.
+
+    Scores z minimize ``sum(z² / values) / 2 + weight * sum(abs(residual))``, as the training rows'
+    do. The first term keeps weak components from soaking up wild cells. It is eased, the more for
+    a large row, so that it never shrinks a row that the components fit.
+    """
+    sizes = np.sort(np.where(abs(rows) > 0, abs(rows), np.inf), axis=1)
+    units = sizes[np.arange(len(rows)), np.isfinite(sizes).sum(axis=1).clip(1) // 2]
+    units = np.where(np.isfinite(units), units, 1)
+    rows, scores = (
+        np.ascontiguousarray(rows / units[:, None]),
+        np.zeros((len(rows), len(components))),
+    )
+    stiffness = np.minimum(units, fit[1])[:, None] / (EASING * fit[0] * values)
+    fitted, cleaned, duals = np.zeros((3, *rows.shape))
+    moving, bounds, decays = np.arange(len(rows)), np.full(len(rows), 4.0), np.ones(len(rows))
+    while len(moving):
+        gaps, changes, sizes = backend.shrink(rows, fitted, cleaned, duals, bounds, decays)
+        found = np.empty((len(moving), len(components)))
+        backend.project(Block(cleaned), components, found)
+        found /= 1 + bounds[:, None] * stiffness[moving]
+        backend.back_project(Block(components), found, fitted)
+        scores[moving], decays = found, _decay(np.sqrt(changes / rows.shape[1]), bounds)
+        bounds = bounds * decays
+        goes_on = (bounds > ROW_TOLERANCE) & (gaps + changes > ROW_TOLERANCE**2 * sizes)
+        if not goes_on.all():
+            moving, rows, fitted, cleaned, duals, bounds, decays = (
+                part[goes_on] for part in (moving, rows, fitted, cleaned, duals, bounds, decays)
+            )
+    return scores * units[:, None]

@@ -1,0 +1,1 @@
+"""Components that load on few columns."""

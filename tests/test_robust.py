@@ -1,0 +1,187 @@
+"""Corrupt cells and outlying rows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import subspace_angles
+from sklearn.exceptions import ConvergenceWarning
+
+from fastpca import PCA, ResistantPCA, RobustPCA, diagnostics
+
+pytestmark = pytest.mark.usefixtures("backend")
+
+
+def corrupted(rng, n, d, rank, share=0.05):
+    """As in Candès, Li, Ma and Wright."""
+    low_rank = rng.normal(0, n**-0.5, (n, rank)) @ rng.normal(0, n**-0.5, (rank, d))
+    return low_rank, rng.choice([-1, 0, 1], (n, d), p=[share / 2, 1 - share, share / 2])
+
+
+def relative_error(found, expected):
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "rank", "share"),
+    [
+        (500, 500, 25, 0.05),
+        (200, 200, 10, 0.1),
+        (400, 90, 3, 0.05),
+        (90, 400, 3, 0.05),
+        (200, 200, 20, 0.15),
+    ],
+)
+def test_exact_rank_and_support(n, d, rank, share, rng):
+    low_rank, sparse = corrupted(rng, n, d, rank, share)
+    model = RobustPCA().fit(low_rank + sparse)
+    assert model.n_components_ == rank
+    assert_array_equal(model.sparse_ != 0, sparse != 0)
+    assert relative_error(model.low_rank_, low_rank) < 1e-5
+    assert_allclose(model.singular_values_, np.linalg.svd(low_rank)[1][:rank], rtol=1e-5)
+    assert_allclose(
+        model.low_rank_ @ model.components_.T @ model.components_, model.low_rank_, atol=1e-12
+    )
+
+
+@pytest.mark.parametrize(
+    ("unit", "wild", "dtype"), [(1e160, 1, "d"), (1e-170, 1, "d"), (1, 1e30, "d"), (1, 9, "f")]
+)
+def test_gaps_any_units_and_any_wildness(unit, wild, dtype, rng):
+    low_rank, sparse = corrupted(rng, 150, 120, 4)
+    is_gap = rng.random(sparse.shape) < 0.2
+    X = np.where(is_gap, np.nan, (low_rank + wild * sparse) * unit).astype(dtype)
+    model = RobustPCA().fit(X)
+    assert (model.n_components_, model.low_rank_.dtype, model.sparse_.dtype) == (4, dtype, dtype)
+    assert relative_error(model.low_rank_ / unit, low_rank) < 1e-5
+    assert_array_equal(model.sparse_ != 0, (sparse != 0) & ~is_gap)
+    assert relative_error(model.inverse_transform(model.transform(X)) / unit, low_rank) < 1e-5
+
+
+def test_noisy_data_reaches_the_optimum(rng):
+    low_rank, sparse = corrupted(rng, 60, 30, 2)
+    X, weight = 60 * low_rank + 9 * sparse + rng.normal(0, 0.1, (60, 30)), 60**-0.5
+    S = Y = np.zeros_like(X)
+    for _ in range(1000):  # ADMM with a fixed penalty of 1, which cannot freeze.
+        U, s, V = np.linalg.svd(X - S + Y, full_matrices=False)
+        L = U * (s - 1).clip(0) @ V
+        gaps = X - L + Y
+        Y = gaps.clip(-weight, weight)
+        S = gaps - Y
+    model = RobustPCA().fit(X)
+    ours, best = (
+        np.linalg.norm(M, "nuc") + weight * abs(X - M).sum() for M in (model.low_rank_, L)
+    )
+    assert ours < best * (1 + 2e-5)
+    assert_allclose(model.low_rank_ + model.sparse_, X, atol=1e-5)
+    wild = X[:9] + 1e6 * np.eye(9, 30)
+    assert relative_error(model.inverse_transform(model.transform(wild)), 60 * low_rank[:9]) < 0.2
+
+
+def test_new_rows_are_scored_alone_and_at_any_size(rng):
+    low_rank, sparse = corrupted(rng, 260, 100, 3)
+    model = RobustPCA().fit((low_rank + sparse)[:200])
+    new = low_rank[200:] * np.geomspace(1e-3, 1e3, 60)[:, None]
+    scores = model.transform(new + 50 * sparse[200:])
+    assert_allclose(
+        scores / abs(new).max(axis=1)[:, None],
+        new @ model.components_.T / abs(new).max(axis=1)[:, None],
+        atol=1e-5,
+    )
+    assert_allclose(model.transform((new + 50 * sparse[200:])[7:8]), scores[7:8])
+    assert_array_equal(model.transform([[np.nan] * 100, [0] * 100]), 0)
+    shares = diagnostics.alarm_shares(model, new[:1] + np.eye(100)[5])
+    assert shares.argmax() == 5
+
+
+@pytest.mark.parametrize("X", [np.zeros((5, 4)), np.eye(30), sp.eye_array(30)])
+def test_nothing_of_low_rank(X):
+    model = RobustPCA().fit(X)
+    assert model.transform(X).shape == (X.shape[0], 0)
+    assert_allclose(model.sparse_, X.toarray() if sp.issparse(X) else X)
+
+
+def test_giving_up_warns_and_bad_input_is_named(rng):
+    X = np.add(*corrupted(rng, 40, 40, 2))
+    with pytest.warns(ConvergenceWarning, match="Raise max_iter"):
+        assert not RobustPCA(max_iter=3).fit(X).converged_
+    for value, message in ((np.inf, "infinity in column 2"), (np.nan, "column 2 is empty")):
+        X[:, 2] = value
+        with pytest.raises(ValueError, match=message):
+            RobustPCA().fit(X)
+    with pytest.raises(MemoryError, match="GiB"):
+        RobustPCA().fit(sp.csr_array((10**6, 10**6)))
+
+
+def gaussian(rng, n, d):
+    return rng.standard_normal((n, d)) * np.r_[9, 7, 5, np.ones(d - 3)] + 3
+
+
+@pytest.mark.parametrize("shape", [(3000, 12), (100, 400)], ids=str)
+@pytest.mark.parametrize("distance", [60, 1e12])
+def test_a_distant_cluster_cannot_steer(shape, distance, rng):
+    X, n_bad = gaussian(rng, *shape), shape[0] // 5
+    X[:n_bad] += distance * np.linalg.qr(rng.standard_normal((shape[1], 1))).Q.T
+    model, clean = ResistantPCA(3).fit(X), PCA(3).fit(X[n_bad:])
+    assert np.degrees(subspace_angles(model.components_.T, clean.components_.T).max()) < 8
+    assert_allclose(model.explained_variance_, clean.explained_variance_, rtol=0.3)
+    assert model.outliers_[:n_bad].all()
+    assert_array_equal(model.predict(X) == -1, model.outliers_)
+
+
+def test_clean_rows_get_the_usual_answer_and_five_percent_flags(rng):
+    X, new = gaussian(rng, 6000, 15), gaussian(rng, 6000, 15)
+    model, plain = ResistantPCA(3).fit(X), PCA(3).fit(X)
+    for name in ("explained_variance_", "explained_variance_ratio_", "noise_variance_"):
+        assert_allclose(getattr(model, name), getattr(plain, name), rtol=0.06)
+    assert_allclose([model.outliers_.mean(), (model.predict(new) < 0).mean()], 0.05, atol=0.012)
+    scores = model.transform(X)
+    assert_allclose(model.score_distances_**2, (scores**2 / model.explained_variance_).sum(axis=1))
+    assert_allclose(
+        model.orthogonal_distances_, np.linalg.norm(X - model.inverse_transform(scores), axis=1)
+    )
+    assert_allclose(
+        diagnostics.control_limits(model, X), diagnostics.control_limits(plain, X), 0.06
+    )
+
+
+def test_seeds_units_and_containers(rng):
+    X = gaussian(rng, 200, 6)
+    X[:20] *= 9
+    first = ResistantPCA(2, random_state=3).fit(X)
+    assert_array_equal(ResistantPCA(2, random_state=3).fit(X).components_, first.components_)
+    for data in (
+        X * 1e160,
+        X * 1e-170,
+        X + 1e8,
+        X.astype(np.float32),
+        pd.DataFrame(X),
+        sp.csr_array(X),
+    ):
+        model = ResistantPCA(2, random_state=3).fit(data)
+        assert_array_equal(model.outliers_, first.outliers_)
+        assert_allclose(model.components_, first.components_, atol=1e-4)
+    standard, units = ResistantPCA(2, standardize=True), np.geomspace(1e-9, 1e9, 6)
+    assert_array_equal(standard.fit(X).outliers_, standard.fit(X * units).outliers_)
+
+
+def test_rounding_is_no_outlier_and_leaving_an_exact_plane_is(rng):
+    X = rng.uniform(-1, 1, (100, 2)) @ rng.standard_normal((2, 5)) + 1000
+    assert not ResistantPCA(4).fit(X).orthogonal_distances_.any()
+    X[:5] += 1e-3 * rng.standard_normal((5, 5))
+    assert list(np.flatnonzero(ResistantPCA(2).fit(X).orthogonal_distances_)) == [0, 1, 2, 3, 4]
+    assert list(ResistantPCA().fit(np.r_[np.ones((9, 3)), [[1, 1, 2]]]).outliers_) == [0] * 9 + [1]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"n_components": 4}, "3 is the most"),
+        ({"support_fraction": 0.2}, "from 0.5 to 1"),
+        ({}, "NaN"),
+    ],
+)
+def test_resistant_refusals(options, message):
+    with pytest.raises(ValueError, match=message):
+        ResistantPCA(**options).fit(np.diag([1, 2, 3, np.nan]))
