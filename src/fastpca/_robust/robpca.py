@@ -26,6 +26,8 @@ SAMPLE_ROWS, SAMPLE_ENTRIES = 2000, 2**23
 STEP_ROWS = 512
 # Without n_components: the fewest that explain this much, but none under a share of the first.
 MOST_CHOSEN, EXPLAINED, LEAST_RATIO = 10, 0.8, 1e-3
+# On wide data each clean row that is left out costs degrees, so this cut is laxer than the flags'.
+NEAR_COVERAGE = 0.9995
 NORMAL_MAD = 1.482602218505602
 
 
@@ -73,7 +75,7 @@ def fit(
     # Rows of the core have pulled the subspace toward them, which tells on wide data.
     leverages = np.minimum(leverages + 1 / size, min(leverages[is_core].max() + 1 / size, 0.5))
     distances = np.sqrt(squares / np.where(is_core, 1 - leverages, 1 + leverages))
-    cutoff = orthogonal_cutoff(distances, size / n, backend)
+    cutoff = orthogonal_cutoff(distances, size / n, backend, NEAR_COVERAGE)
     # If the subspace is everything, the distances are only rounding.
     is_near = distances <= (
         max(cutoff, np.sort(distances)[max(count, n // 2)]) if count < d else np.inf
@@ -156,14 +158,16 @@ def _outlyingness(
     return out
 
 
-def orthogonal_cutoff(distances: Array, share: float, backend: Backend) -> float:
+def orthogonal_cutoff(
+    distances: Array, share: float, backend: Backend, coverage: float = mcd.COVERAGE
+) -> float:
     """Their power 2/3 is nearly Gaussian."""
     distances = distances.astype(FLOAT64)
     unit = float(np.median(distances)) or 1
     (center,), (spread,) = mcd.location_and_scale(
         (distances[None] / unit) ** (2 / 3), share, backend
     )
-    return float(center + spread * ndtri(mcd.COVERAGE)) ** 1.5 * unit
+    return float(center + spread * ndtri(coverage)) ** 1.5 * unit
 
 
 def score_cutoff(count: int) -> float:
