@@ -37,6 +37,8 @@ LAYERS = [
     "_stream",
     "_robust",
     "_sparse_pca",
+    "_projector",
+    "_files",
     "_estimators",
     "_analysis",
     "diagnostics",

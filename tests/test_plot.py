@@ -147,7 +147,7 @@ def test_images_mask_ignored_columns(ax):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda model: plot.scores(model, IRIS, components=(1, 2)), "from 0 to 1"),
+        (lambda model: plot.scores(model, IRIS, components=(1, 2)), "from 0 to below 2"),
         (lambda model: plot.scores(model, IRIS, components=(1,)), "a pair"),
         (lambda model: plot.scores(model, IRIS, [1, 2]), "one value for each row"),
         (lambda model: plot.component_images(model, (3, 3)), "4 columns"),

@@ -185,3 +185,54 @@ def test_rounding_is_no_outlier_and_leaving_an_exact_plane_is(rng):
 def test_resistant_refusals(options, message):
     with pytest.raises(ValueError, match=message):
         ResistantPCA(**options).fit(np.diag([1, 2, 3, np.nan]))
+
+
+@pytest.mark.parametrize(
+    ("change", "rank"),
+    [
+        (lambda L: L + 100 * (np.arange(150) < 45), 4),
+        (lambda L: L * np.where(np.arange(150) < 45, 30, 1)[:, None], 3),
+        (lambda L: L + 1e6, 4),
+    ],
+)
+def test_uneven_sizes_and_a_large_mean(change, rank, rng):
+    low_rank = change(rng.standard_normal((150, 3)) @ rng.standard_normal((3, 150)))
+    model = RobustPCA().fit(low_rank + 10 * (rng.random((150, 150)) < 0.03))
+    assert model.n_components_ == rank
+    assert_allclose(model.low_rank_, low_rank, rtol=0, atol=1e-2)
+
+
+def test_noisy_training_rows_score_as_their_low_rank_part(rng):
+    low_rank, sparse = corrupted(rng, 80, 40, 2)
+    X = 60 * low_rank + 900 * sparse + rng.normal(0, 0.1, (80, 40))
+    model = RobustPCA().fit(X)
+    assert relative_error(model.inverse_transform(model.transform(X)), model.low_rank_) < 2e-3
+    assert_allclose(
+        diagnostics.hotelling_t2(model, X),
+        (model.transform(X) ** 2 / model.explained_variance_).sum(axis=1),
+    )
+
+
+def test_a_point_mass_on_wide_data(rng):
+    X = rng.standard_normal((100, 1000)) * np.r_[5, 4, 3, np.full(997, 0.3)]
+    X[:20] = 10 * np.eye(1000)[4]
+    angles = subspace_angles(ResistantPCA(3).fit(X).components_.T, PCA(3).fit(X[20:]).components_.T)
+    assert np.degrees(angles.max()) < 8
+
+
+@pytest.mark.parametrize(("value", "dtype"), [(1e16, "d"), (1e200, "d"), (9.97e36, "f")])
+@pytest.mark.parametrize("d", [3, 10])
+def test_a_fill_value_is_one_more_outlier(value, dtype, d, rng):
+    X = gaussian(rng, 300, d).astype(dtype)
+    expected, X[0] = PCA(3).fit(X).explained_variance_, value
+    model = ResistantPCA(3).fit(X)
+    assert model.outliers_[0]
+    assert_allclose(model.explained_variance_, expected, rtol=0.15)
+
+
+def test_small_samples_and_mostly_zero_columns(rng):
+    shares = [ResistantPCA().fit(rng.standard_normal((50, 10))).outliers_.mean() for _ in range(6)]
+    assert np.mean(shares) < 0.1
+    X = gaussian(rng, 200, 6) * (rng.random((200, 6)) < [1, 1, 1, 1, 0.4, 0.4])
+    model = ResistantPCA(2, standardize=True)
+    assert_array_equal(model.fit_predict(X), model.fit_predict(X * 1024))

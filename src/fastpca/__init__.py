@@ -10,14 +10,18 @@ from fastpca import _backends
 from fastpca._build import VERSION as __version__
 from fastpca._config import config_context, get_config, set_config
 from fastpca._decompose import decompose
+from fastpca._files import load, save
+from fastpca._projector import Projector
 from fastpca._results import Decomposition, SolverReport
 from fastpca._show_config import show_config
 
 if TYPE_CHECKING:
     from fastpca import diagnostics as diagnostics, plot as plot, selection as selection
+    from fastpca._estimators.conversion import from_sklearn
     from fastpca._estimators.incremental_pca import IncrementalPCA
     from fastpca._estimators.kernel_pca import KernelPCA
     from fastpca._estimators.pca import PCA
+    from fastpca._estimators.peers import patch, unpatch
     from fastpca._estimators.probabilistic_pca import ProbabilisticPCA
     from fastpca._estimators.resistant_pca import ResistantPCA
     from fastpca._estimators.robust_pca import RobustPCA
@@ -30,6 +34,7 @@ __all__ = [
     "IncrementalPCA",
     "KernelPCA",
     "ProbabilisticPCA",
+    "Projector",
     "ResistantPCA",
     "RobustPCA",
     "SolverReport",
@@ -38,9 +43,14 @@ __all__ = [
     "__version__",
     "config_context",
     "decompose",
+    "from_sklearn",
     "get_config",
+    "load",
+    "patch",
+    "save",
     "set_config",
     "show_config",
+    "unpatch",
 ]
 
 _LAZY = {
@@ -52,6 +62,9 @@ _LAZY = {
     "RobustPCA": "fastpca._estimators.robust_pca",
     "SparsePCA": "fastpca._estimators.sparse_pca",
     "TruncatedSVD": "fastpca._estimators.truncated_svd",
+    "from_sklearn": "fastpca._estimators.conversion",
+    "patch": "fastpca._estimators.peers",
+    "unpatch": "fastpca._estimators.peers",
 }
 
 # Not in __all__, because a star import must not need matplotlib.

@@ -120,7 +120,7 @@ def _scores(reading: Reading, X: ArrayLike | None) -> tuple[Array, Array]:
     """The rows' scores, and their squared lengths."""
     if X is None:
         raise ValueError("of='rows' needs the rows. Pass them as X.")
-    matrix, axes = reading.matrix(X)
+    matrix, axes = reading.matrix(X, cleaned=True)
     scores = matrix.project(np.ascontiguousarray(reading.components[:, reading.used]))
     return scores, np.add(*matrix.distances(axes, np.ones(len(axes))))
 
@@ -223,7 +223,7 @@ def hotelling_t2(model: object, X: ArrayLike) -> Any:
     array([2.  , 1.97, 2.03])
     """
     reading = Reading(model)
-    matrix, components = reading.matrix(X)
+    matrix, components = reading.matrix(X, cleaned=True)
     scores = matrix.project(components, reading.inverses)
     return reading.by_row(X, np.einsum("ij,ij->i", scores, scores), "T2")
 
@@ -372,7 +372,7 @@ def alarm_shares(model: object, X: ArrayLike, statistic: str = "q") -> Any:
             parts = _backends.current().matmul(scores * reading.inverses, components)
         return _shares(parts**2, np.einsum("ij,ij->i", parts, parts)[:, None])
 
-    return reading.by_row(X, reading.by_cell(X, shares_of), None)
+    return reading.by_row(X, reading.by_cell(X, shares_of, cleaned=statistic == "t2"), None)
 
 
 class Rotation(NamedTuple):
@@ -470,8 +470,8 @@ def promax(model: object, power: float = 4, *, normalize: bool = True) -> Rotati
     reading = Reading(model)
     if power < 1 or not (len(reading.deviations) and reading.deviations.all()):
         raise ValueError(
-            "promax needs a power of at least 1, and components that all have variance. Use "
-            "model.truncate to drop those that have none."
+            "promax needs a power of at least 1, and components that all have variance. Keep "
+            "fewer components."
         )
     return _rotation(reading, rotations.promax(reading.loadings / reading.unit, power, normalize))
 

@@ -10,17 +10,20 @@ configure_file(
 
 python.install_sources(
   '__init__.py',
+  '__main__.py',
   '_blas_threads.py',
   '_config.py',
   '_decompose.py',
   '_errors.py',
   '_parameters.py',
   '_progress.py',
+  '_projector.py',
   '_results.py',
   '_show_config.py',
   '_threads.py',
   '_types.py',
   'diagnostics.py',
+  'embed.pxd',
   'plot.py',
   'py.typed',
   'selection.py',
@@ -28,7 +31,7 @@ python.install_sources(
 )
 
 layers = ['_backends', '_sources', '_solvers', '_selection', '_kernel_pca']
-layers += ['_stream', '_missing', '_robust', '_sparse_pca', '_estimators', '_analysis']
+layers += ['_stream', '_missing', '_robust', '_sparse_pca', '_estimators', '_analysis', '_files']
 foreach layer : layers
   install_subdir(
     layer,

@@ -116,8 +116,8 @@ def _chosen(model: Any, components: Sequence[int]) -> tuple[list[int], list[str]
     shares, chosen = fitted(model).explained_variance_ratio_, np.atleast_1d(components)
     if chosen.dtype.kind not in "iu" or not ((chosen >= 0) & (chosen < len(shares))).all():
         raise ValueError(
-            f"components={components!r} must be numbers from 0 to {len(shares) - 1}, since the "
-            f"model has {len(shares)}. Fit it with more to see others."
+            f"components={components!r} must count from 0 to below {len(shares)}, which is how "
+            "many the model has."
         )
     return chosen.tolist(), [f"PC{j + 1} ({shares[j]:.1%})" for j in chosen]
 
@@ -462,7 +462,7 @@ def outlier_map(
     cutoffs = np.array([fitted(model).score_cutoff_, model.orthogonal_cutoff_])
     own = model.score_distances_, model.orthogonal_distances_
     points = np.stack(own if X is None else model.distances(X), axis=1).astype(FLOAT64)
-    is_outlier = (points > cutoffs).any(axis=1)
+    is_outlier, points = (points > cutoffs).any(axis=1), points.clip(max=1e150)
     ax = drawing.cloud(points, np.where(is_outlier, "outlier", "inlier"), ax)
     ax.axvline(cutoffs[0], **drawing.LIMIT)
     ax.axhline(cutoffs[1], **drawing.LIMIT)

@@ -13,7 +13,7 @@ def correlations_of(reading: Reading, X: Any) -> Array:
     if X is None:
         found = reading.components.T * reading.deviations / _column_deviations(reading)[:, None]
     else:
-        source, vectors = reading.source(X), reading.scoring_vectors()
+        source, vectors = reading.source(X, cleaned=True), reading.scoring_vectors()
         source.summarize(FLOAT64, scatter=False)
         covariances = source.normal_product(vectors, FLOAT64) if len(vectors) else vectors
         lengths = np.sqrt(np.einsum("ij,ij->i", covariances, vectors)) / (reading.deviations > 0)

@@ -45,6 +45,10 @@ class Reading:
 
     def __init__(self, model: object) -> None:
         self.model: Any = fitted(model, (LinearModel, TruncatedSVD))
+        if not self.model.n_samples_:
+            raise ValueError(
+                "This model came from scikit-learn, which keeps too little. Fit it again."
+            )
         self.components = np.ascontiguousarray(self.model.components_, FLOAT64)
         self.names: Array | None = getattr(model, "feature_names_in_", None)
         self.is_centered = isinstance(model, LinearModel)
@@ -74,11 +78,12 @@ class Reading:
         """Columns by components, each scaled by its deviation."""
         return self.components.T * (self.deviations * self.unit)
 
-    def matrix(self, X: Any) -> tuple[Centered, Array]:
+    def matrix(self, X: Any, *, cleaned: bool = False) -> tuple[Centered, Array]:
         """The rows as the model sees them, and its axes, without ignored columns."""
         table, axes = self.model._read(X), np.ascontiguousarray(self.axes[:, self.used])
         if self.is_centered:
-            return self.model._centered(self.model._completed(table), FLOAT64, self.unit)[0], axes
+            table = (self.model._cleaned if cleaned else self.model._completed)(table)
+            return self.model._centered(table, FLOAT64, self.unit)[0], axes
         scale = np.full(table.shape[1], 1 / self.unit)
         return matrix_of(table, _backends.current(), FLOAT64, None, None, scale), axes
 
@@ -86,9 +91,9 @@ class Reading:
         vectors = self.model._scoring_vectors() if self.is_centered else self.components
         return np.ascontiguousarray(vectors[:, self.used], FLOAT64)
 
-    def source(self, X: Any, *, center: bool = True) -> TableSource:
+    def source(self, X: Any, *, center: bool = True, cleaned: bool = False) -> TableSource:
         """The same rows about their own mean, in a source's own units."""
-        matrix, _ = self.matrix(X)
+        matrix, _ = self.matrix(X, cleaned=cleaned)
         rows = RowWeights.of(matrix.table.shape[0], None)
         options = {"center": center, "standardize": False}
         return TableSource(matrix.table, matrix.backend, rows, matrix.scale, **options)
@@ -107,9 +112,9 @@ class Reading:
         )
         return float(variances.sum() * max(1 / (shares.sum() or 1) - 1, 0)), n_others
 
-    def by_cell(self, X: Any, part_of: Callable[[Array, Array], Array]) -> Array:
+    def by_cell(self, X: Any, part_of: Callable[[Array, Array], Array], *, cleaned: bool) -> Array:
         """Stack ``part_of(scores, residuals)`` for blocks of rows. Ignored columns get 0."""
-        matrix, components = self.matrix(X)
+        matrix, components = self.matrix(X, cleaned=cleaned)
         backend, (n, d) = matrix.backend, matrix.table.shape
         out = np.zeros((n, len(self.factors)), self.model.components_.dtype)
 

@@ -51,6 +51,13 @@ class Eigensolver(Protocol):
     def vectors(self, count: int, /) -> Array: ...
 
 
+class Prepared(Protocol):
+    """``(rows - shift - remainder) @ vectors.T``, without the columns for which `used` is 0."""
+
+    def apply(self, rows: Any, out: Any, most_products: float, /) -> Array | None:
+        """For one row or several. None declines: they are not plain, too large, or not finite."""
+
+
 class Backend(Protocol):
     """A module with these names."""
 
@@ -81,6 +88,10 @@ class Backend(Protocol):
         /,
     ) -> Array | None:
         """`project` for a few plain rows, unchecked by the caller. None declines."""
+
+    def prepare(
+        self, vectors: Array, shift: Array, remainder: Array, used: Array | None, /
+    ) -> Prepared: ...
 
     def back_project(self, block: Block, weights: Array, out: Array, /) -> None:
         """Set ``out = weights @ block``."""

@@ -68,6 +68,7 @@ __all__ = [
     "normal_product",
     "orient",
     "pairwise",
+    "prepare",
     "project",
     "project_few",
     "row_peaks",
@@ -91,6 +92,7 @@ blocks.use_instruction_set(os.environ.get("FASTPCA_SIMD") or blocks.instruction_
 
 COPIES_BLOCKS = False
 totals = blocks.Totals
+prepare = blocks.Prepared
 n_threads = _threads.worth_using
 
 

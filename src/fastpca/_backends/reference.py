@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -159,6 +159,25 @@ def project_few(
     values: object, shift: Array, remainder: Array | None, scale: Array | None, vectors: Array
 ) -> Array | None:
     return None  # A short path would save little here.
+
+
+class Prepared(NamedTuple):
+    """It leaves every check to the caller, by declining all but what has been checked."""
+
+    vectors: Array
+    shift: Array
+    remainder: Array
+    used: Array | None
+
+    def apply(self, rows: Any, out: Any, most_products: float) -> Array | None:
+        if math.isfinite(most_products):
+            return None
+        if self.used is not None:
+            rows = _namespace(rows).where(self.used != 0, rows, self.shift)
+        return out if project(Block(rows, self.shift, self.remainder), self.vectors, out) else None
+
+
+prepare = Prepared
 
 
 @_arithmetic

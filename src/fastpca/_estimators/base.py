@@ -10,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
+from fastpca._estimators import conversion
 from fastpca._parameters import check_count
 from fastpca._results import stamp, unstamp
 from fastpca._sources.inputs import as_table
@@ -127,6 +128,27 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         if signs is not None:
             model.components_ *= signs[:, None]
         return model
+
+    def to_sklearn(self) -> Any:
+        """Return scikit-learn's estimator with the same scores, for tools that need that class.
+
+        Returns
+        -------
+        estimator
+            A fitted copy.
+
+        Raises
+        ------
+        ValueError
+            If scikit-learn has nothing like this estimator, or like one of its options.
+
+        Examples
+        --------
+        >>> from fastpca import PCA
+        >>> PCA(1).fit([[0, 0], [3, 4], [6, 8]]).to_sklearn().transform([[9, 12]]).round(6)
+        array([[10.]])
+        """
+        return conversion.to_sklearn(self)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

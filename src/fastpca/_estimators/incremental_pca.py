@@ -12,6 +12,7 @@ from sklearn.utils.metadata_routing import UNUSED
 from fastpca import _progress
 from fastpca._errors import InvalidInputError
 from fastpca._estimators.gaussian import GaussianModel
+from fastpca._estimators.peers import THEIRS
 from fastpca._parameters import check_count, check_flag, refuse
 from fastpca._sources.inputs import as_table, as_weights
 from fastpca._stream.decompose import decompose
@@ -380,3 +381,6 @@ class IncrementalPCA(GaussianModel):
         super().__setstate__(state)
         if "_summary" in state:
             self._summary = StreamSummary.of(state["_summary"])
+
+
+THEIRS["IncrementalPCA"].register(IncrementalPCA)  # For isinstance, with none of its code.

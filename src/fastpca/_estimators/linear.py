@@ -4,12 +4,14 @@ import math
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from fastpca import _backends
 from fastpca._estimators.base import Estimator
+from fastpca._projector import Projector
 from fastpca._sources.matrices import matrix_of
 from fastpca._sources.passes import Centered
+from fastpca._sources.source import split_mean
 from fastpca._sources.sparse_passes import MOST_CANCELLED
 from fastpca._sources.tables import Table
 from fastpca._types import FLOAT32, FLOAT64, Array, DType
@@ -78,6 +80,10 @@ class LinearModel(Estimator):
     def _principal_axes(self) -> tuple[Array, Array]:
         """Orthonormal axes of the components' span, and their uncorrelated scores' deviations."""
         return self.components_, self._component_deviations()
+
+    def _cleaned(self, table: Table) -> Table:
+        """Rows whose plain projections are the model's scores."""
+        return self._completed(table)
 
     def _completed(self, table: Table) -> Table:
         """With any gaps filled, if the model can do that."""
@@ -178,6 +184,38 @@ class LinearModel(Estimator):
         if self.whiten and scores is not None:
             scores /= self._whitening_deviations()
         return scores
+
+    def to_projector(self, dtype: DTypeLike | None = None) -> Projector:
+        """Return `transform` as an immutable function, for hot loops.
+
+        Parameters
+        ----------
+        dtype : float32, float64 or None, default=None
+            Of its rows and scores. None is the model's.
+
+        Returns
+        -------
+        Projector
+            Later changes to the model do not reach it.
+
+        Examples
+        --------
+        >>> from fastpca import PCA
+        >>> PCA(1).fit([[0, 0], [3, 4], [6, 8]]).to_projector("float32")
+        <Projector of 2 float32 columns to 1 scores>
+        """
+        self._require_fit()
+        wanted, factors = np.dtype(dtype or self.components_.dtype), self._column_factors()
+        weights, mean = self._scoring_vectors().astype(FLOAT64), np.array(self.mean_, FLOAT64)
+        remainder = np.zeros(len(mean)) if self._mean_remainder is None else self._mean_remainder
+        if factors is not None:
+            weights, mean = weights * factors, np.where(factors > 0, mean, np.nan)
+        if self.whiten:
+            weights /= self._whitening_deviations()[:, None]
+        with np.errstate(over="ignore", invalid="ignore"):  # The projector refuses what overflows.
+            mean, remainder = split_mean(mean, remainder, wanted)
+            names = self.__dict__.get("feature_names_in_")
+            return Projector(weights.astype(wanted), mean, np.nan_to_num(remainder), names)
 
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Map scores back to the columns and units of the data.

@@ -8,6 +8,7 @@ from sklearn.utils import Tags
 
 from fastpca._decompose import fit
 from fastpca._estimators.gaussian import GaussianModel
+from fastpca._estimators.peers import THEIRS
 from fastpca._parameters import Request, check_flag, check_not_negative
 from fastpca._sources.inputs import as_table
 from fastpca._types import Array
@@ -210,3 +211,6 @@ class PCA(GaussianModel):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self.svd_solver not in DENSE_SOLVERS
         return tags
+
+
+THEIRS["PCA"].register(PCA)  # For isinstance, with none of its code.

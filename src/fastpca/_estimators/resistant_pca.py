@@ -20,13 +20,13 @@ class ResistantPCA(GaussianModel):
     """PCA that outlying rows cannot steer, and that flags them.
 
     This is ROBPCA, by Hubert, Rousseeuw and Vanden Branden. A row is an outlier if it lies too far
-    out within the components, or too far from them. Together they flag 5% of Gaussian rows.
+    out within the components, or too far from them. They flag 5% of a large Gaussian sample.
 
     Parameters
     ----------
     n_components : int or None, default=None
         How many components to keep. None keeps the fewest that explain 80% of the clean rows'
-        variance, and 10 at most.
+        variance: 10 at most, and fewer for under 120 rows.
     support_fraction : float, default=0.75
         The share of the rows that is taken to be clean, from 0.5 to 1. Less withstands more
         outliers, and is less precise.
@@ -74,6 +74,7 @@ class ResistantPCA(GaussianModel):
 
     score_distances_: Array
     orthogonal_distances_: Array
+    outliers_: Array
     score_cutoff_: float
     orthogonal_cutoff_: float
 
@@ -125,8 +126,8 @@ class ResistantPCA(GaussianModel):
         (n, d), count = table.shape, self.n_components and int(self.n_components)
         if (count or 1) > min(n - 1, d):
             raise ValueError(
-                f"n_components={count} is out of range: with n_samples={n} and n_features={d}, "
-                f"{min(n - 1, d)} is the most that can be kept. Use fewer, or more rows."
+                f"n_components={count or 1} is out of range: with n_samples={n} and "
+                f"n_features={d}, {min(n - 1, d)} is the most that can be kept. Use fewer, or more rows."
             )
         rng, draft = seeded(self.random_state), type(self)()
         with np.errstate(all="ignore"), _progress.task():
@@ -151,6 +152,7 @@ class ResistantPCA(GaussianModel):
         # A row that leaves a direction of no variance has left the components' span.
         within, outside = matrix.distances(components[along > 0], inverses[along > 0])
         offsets = self.mean_ * self._all_column_factors() / unit
+        # Rounding scales with the row's length. The mean's part is only stored, not computed with.
         lengths = within.clip(1) + np.einsum("i,i", offsets, offsets) / 64
         rounding = (32 * max(EPSILON[self.components_.dtype], table.resolution)) ** 2 * lengths
         dtype = self._result_dtype(table)
@@ -190,6 +192,27 @@ class ResistantPCA(GaussianModel):
         array([7.])
         """
         return self._distances_of(self._read(X))
+
+    def fit_predict(self, X: ArrayLike, y: object = None) -> Array:
+        """Fit, and return `predict` of the same rows.
+
+        Parameters
+        ----------
+        X, y
+            As for `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            -1 for each outlier, and 1 for each other row.
+
+        Examples
+        --------
+        >>> from fastpca import ResistantPCA
+        >>> ResistantPCA(1).fit_predict([[0, 0], [1, 1], [2, 2], [3, 3], [4, 4], [9, -50]])
+        array([ 1,  1,  1,  1,  1, -1])
+        """
+        return np.where(self.fit(X).outliers_, -1, 1)
 
     def predict(self, X: ArrayLike) -> Array:
         """Return -1 for each outlier and 1 for each other row, as scikit-learn's detectors do.

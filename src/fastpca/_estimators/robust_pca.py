@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from typing import Self
+from typing import NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,8 +31,9 @@ class RobustPCA(LinearModel):
         Multiplies the weight that theory gives: 1 / sqrt(max(n_samples, n_features)), or more if
         cells are unobserved. Less lowers the rank, and leaves more cells to `sparse_`.
     tol : float, default=1e-7
-        The fit stops when the parts add up to the data within this share of the low-rank one.
-    max_iter : int, default=500
+        The fit stops when the parts add up to the data within this share of the low-rank one,
+        not counting its first component.
+    max_iter : int, default=1000
         Iterations after which it gives up, with a warning.
 
     Attributes
@@ -76,7 +77,7 @@ class RobustPCA(LinearModel):
     _IS_PLAIN = False
     whiten, center = False, False
 
-    def __init__(self, *, alpha: float = 1.0, tol: float = 1e-7, max_iter: int = 500) -> None:
+    def __init__(self, *, alpha: float = 1.0, tol: float = 1e-7, max_iter: int = 1000) -> None:
         self.alpha = alpha
         self.tol = tol
         self.max_iter = max_iter
@@ -138,10 +139,11 @@ class RobustPCA(LinearModel):
         scores = corrupt_cells.scores(table, self.components_, values, self._balance)
         return scores.astype(self._result_dtype(table), copy=False)
 
+    def _cleaned(self, table: Table) -> Table:
+        return ArrayTable(self.inverse_transform(self._scores_of(table)))
+
     def _completed(self, table: Table) -> Table:
-        return ArrayTable(
-            corrupt_cells.filled(table, lambda rows: self.inverse_transform(self._scores_of(rows)))
-        )
+        return ArrayTable(corrupt_cells.filled(table, self._cleaned))
 
     def transform(self, X: ArrayLike) -> Array:
         """Find each row's scores by its absolute residual, so that wild cells cannot move them.
@@ -165,6 +167,20 @@ class RobustPCA(LinearModel):
         array([[6.]])
         """
         return self._scores_of(self._read(X))
+
+    def to_projector(self, dtype: object = None) -> NoReturn:
+        """Refuse, because robust scores are not a linear map.
+
+        Examples
+        --------
+        >>> from fastpca import Projector, RobustPCA
+        >>> Projector(RobustPCA().fit([[1, 1, 1]] * 3).components_)  # The plain projection.
+        <Projector of 3 float64 columns to 1 scores>
+        """
+        raise ValueError(
+            "RobustPCA's scores are not linear in the rows. For the plain projection, which wild "
+            "cells do move, use fastpca.Projector(model.components_)."
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -3,12 +3,13 @@
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from fastpca import _backends
 from fastpca._decompose import truncated_svd
 from fastpca._estimators.base import Estimator
 from fastpca._parameters import Request, check_choice, check_count
+from fastpca._projector import Projector
 from fastpca._sources.inputs import as_table
 from fastpca._sources.matrices import matrix_of
 from fastpca._sources.tables import Table
@@ -179,6 +180,29 @@ class TruncatedSVD(Estimator):
         array([[15.]])
         """
         return self._product(self._read(X), self.components_)
+
+    def to_projector(self, dtype: DTypeLike | None = None) -> Projector:
+        """Return `transform` as an immutable function, for hot loops.
+
+        Parameters
+        ----------
+        dtype : float32, float64 or None, default=None
+            Of its rows and scores. None is the model's.
+
+        Returns
+        -------
+        Projector
+            Later changes to the model do not reach it.
+
+        Examples
+        --------
+        >>> from fastpca import TruncatedSVD
+        >>> TruncatedSVD(1).fit([[0, 0], [3, 4], [6, 8]]).to_projector("float32")
+        <Projector of 2 float32 columns to 1 scores>
+        """
+        self._require_fit()
+        weights = self.components_.astype(dtype or self.components_.dtype)
+        return Projector(weights, feature_names=self.__dict__.get("feature_names_in_"))
 
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Map scores back to the columns of the data.

@@ -16,6 +16,13 @@ class Totals:
         self, shift: Array | None, weight: float
     ) -> tuple[Array, Array, Array, Array | None, float, float, float]: ...
 
+class Prepared:
+    capsule: object
+    def __init__(
+        self, vectors: Array, shift: Array, remainder: Array, used: Array | None
+    ) -> None: ...
+    def apply(self, rows: object, out: object, most_products: float) -> Array | None: ...
+
 def project(block: Block, vectors: Array, out: Array) -> bool: ...
 def project_few(
     values: object, shift: Array, remainder: Array | None, scale: Array | None, vectors: Array

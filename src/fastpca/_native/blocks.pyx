@@ -11,6 +11,7 @@ include "sparse_pairs.pxi"
 include "sparse.pxi"
 include "gaps.pxi"
 include "robust.pxi"
+include "projection.pxi"
 
 cdef const Kernels *single = fastpca_kernels(b"baseline", 4)
 cdef const Kernels *double_ = fastpca_kernels(b"baseline", 8)

@@ -67,6 +67,9 @@ cdef extern from "kernels.h" nogil:
         void (*shrink)(
             const void *, const void *, void *, void *, ptrdiff_t, double, double, double *
         ) noexcept nogil
+        size_t (*projection_bytes)(const View *) noexcept nogil
+        void (*prepare_projection)(const View *, Affine, void *) noexcept nogil
+        void (*apply_projection)(const void *, const View *, const void *, void *) noexcept nogil
         void (*orient)(void *, ptrdiff_t, double) noexcept nogil
         void (*leading_eigenvalues)(
             const void *, const void *, ptrdiff_t, void *, ptrdiff_t

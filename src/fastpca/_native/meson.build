@@ -57,6 +57,7 @@ foreach name, extras : modules
     cython_args: [
       '--include-dir', meson.current_build_dir(),
       '--include-dir', meson.current_source_dir(),
+      '--include-dir', meson.current_source_dir() / '..' / '..',
       '--module-name', 'fastpca._native.' + name,
       '-X', 'boundscheck=False,wraparound=False,cdivision=True',
     ],

@@ -30,7 +30,7 @@ class Split(NamedTuple):
     sparse: Array
     n_iter: int
     converged: bool
-    balance: tuple[float, float]  # The weight of the sparse part, and the size of a typical cell.
+    balance: tuple[float, float]  # The weight of the sparse part, and the size of the largest row.
 
 
 def _copy(table: Table) -> Array:
@@ -55,14 +55,10 @@ def split(table: Table, alpha: float, tol: float, max_iter: int) -> Split:
     weight, typical = alpha / math.sqrt(max(n, d) * counts.sum() / X.size), pursuit.typical_size(X)
     unit = math.ldexp(1, math.frexp(typical)[1])
     X /= unit
-    # Below its own rounding, the input has no low rank.
-    tol = max(tol, 4 * table.resolution)
-    found = pursuit.pursue(X, weight, tol, max_iter, backend)
+    largest_row = max(pursuit.row_sizes(X[rows]).max() for rows in runs(0, n, 256)) * unit
+    found = pursuit.pursue(X, weight, tol, table.resolution, max_iter, backend)
 
     left, right = found.low_rank
-    sizes = row_norms(left) * row_norms(right)
-    is_real = sizes > 10 * tol * sizes.max(initial=0)
-    left, right = left[is_real], right[is_real]
     low_rank = np.ascontiguousarray(backend.matmul(left.T, right))
     X -= low_rank
     X[~found.is_corrupt] = 0
@@ -76,7 +72,7 @@ def split(table: Table, alpha: float, tol: float, max_iter: int) -> Split:
     X *= unit
     low_rank, X = low_rank.astype(dtype, copy=False), X.astype(dtype, copy=False)
     return Split(
-        fields, low_rank, X, max(found.n_iter, 1), found.violation <= tol, (weight, typical)
+        fields, low_rank, X, max(found.n_iter, 1), found.converged, (weight, float(largest_row))
     )
 
 
@@ -117,11 +113,11 @@ def scores(table: Table, components: Array, values: Array, balance: tuple[float,
     return out
 
 
-def filled(table: Table, fit_of: Callable[[Table], Array]) -> Array:
+def filled(table: Table, fit_of: Callable[[Table], Table]) -> Array:
     """A copy, with each gap filled from the row's fit."""
     X = _copy(table)
     if len(rows := np.flatnonzero(np.isnan(X).any(axis=1))):
         own = X[rows]
-        fitted = fit_of(ArrayTable(own))
+        fitted = fit_of(ArrayTable(own)).read(EVERYTHING, EVERYTHING, FLOAT64)
         X[rows] = np.where(np.isnan(own), fitted, own)
     return X

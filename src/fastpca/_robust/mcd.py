@@ -1,7 +1,7 @@
 """The minimum covariance determinant: the mean and covariance of the tightest `size` points."""
 
 import numpy as np
-from scipy.special import chdtr, chdtri
+from scipy.special import chdtr, chdtri, fdtri
 
 from fastpca._backends.interface import Backend
 from fastpca._types import Array, Block
@@ -36,8 +36,11 @@ def location_and_scale(rows: Array, share: float, backend: Backend) -> tuple[Arr
 
 def estimate(
     points: Array, size: int, guess: Array, rng: np.random.Generator, backend: Backend
-) -> tuple[Array, Array]:
-    """Reweighted, for points with deviations near 1. `guess` marks points that are likely clean."""
+) -> tuple[Array, Array, Array]:
+    """The reweighted mean and covariance, and squared distances, of points with deviations near 1.
+
+    `guess` marks points that are likely to be clean.
+    """
     n, d = points.shape
     sample = rng.permutation(n)[: max(SAMPLE_ROWS, 10 * d)]
     few, few_size = points[sample], -(-size * len(sample) // n)
@@ -60,10 +63,18 @@ def estimate(
     distances *= chdtri(d, 1 - (size - 0.5) / n) / max(
         np.partition(distances, size - 1)[size - 1], 1e-300
     )
-    mean, covariance = _moments(
-        points[distances <= max(chdtri(d, 1 - COVERAGE), np.sort(distances)[size - 1])], backend
-    )
-    return mean, covariance * consistency(COVERAGE, d)
+    is_kept = distances <= max(chdtri(d, 1 - COVERAGE), np.partition(distances, size - 1)[size - 1])
+    # A small subset that was chosen for being tight puts clean points too far. They are let back in
+    # while they pass the test for a new point.
+    factor = consistency(COVERAGE, d)
+    for _ in range(MOST_STEPS):
+        distances, m = _distances(points, points[is_kept], backend)[0] / factor, int(is_kept.sum())
+        reach = d * (m * m - 1) / (m * max(m - d, 1)) * fdtri(d, max(m - d, 1), COVERAGE)
+        if (wider := is_kept | (distances <= reach)).sum() <= m * (1 + 1e-3):
+            break
+        is_kept = wider
+    mean, covariance = _moments(points[is_kept], backend)
+    return mean, covariance * factor, distances
 
 
 def _moments(points: Array, backend: Backend) -> tuple[Array, Array]:

@@ -18,12 +18,15 @@ from fastpca._types import Array, Block
 STEP_ENTRIES = 2**15
 # The threshold falls fast while the sparse part moves little beside it. Falling faster than that
 # part settles would freeze the iteration short of the optimum.
-FASTEST_DECAY, SLOWEST_DECAY = 1 / 1.6, 1 / 1.08
+FASTEST_DECAY, SLOWEST_DECAY = 1 / 1.6, 1 / 1.05
 SETTLED = 0.003
 SPARE_VECTORS = 10
 # A row's robust scores are final when its threshold, or its step, has fallen by this.
 ROW_TOLERANCE = 1e-10
-EASING = 4
+# Cells past this many typical ones do not raise the first threshold, so they cost no iterations.
+WILD = 1e6
+# The tolerance is for the components after the first, which may be a mean, down to this share.
+LEAST_SHARE = 1e-4
 
 
 class LowRank(NamedTuple):
@@ -39,7 +42,7 @@ class Pursuit(NamedTuple):
     low_rank: LowRank
     is_corrupt: Array
     n_iter: int
-    violation: float  # |X - L - S| over |L|.
+    converged: bool
 
 
 class _Thresholder:
@@ -76,7 +79,9 @@ class _Thresholder:
         return LowRank(*(factors[::-1] if self.is_wide else factors))
 
 
-def pursue(X: Array, weight: float, tol: float, max_iter: int, backend: Backend) -> Pursuit:
+def pursue(
+    X: Array, weight: float, tol: float, resolution: float, max_iter: int, backend: Backend
+) -> Pursuit:
     """For row-major float64 of moderate size, with NaN where it is unobserved."""
     n, d = X.shape
     cleaned, duals = np.zeros((2, n, d))
@@ -99,25 +104,32 @@ def pursue(X: Array, weight: float, tol: float, max_iter: int, backend: Backend)
         _threads.run([map(one_step, [rows]) for rows in steps], n_threads, len(steps))
         return np.sqrt(sums.sum(axis=1))
 
-    # The start is set by the ordinary cells, so that wild ones cost no iterations.
     low_rank, thresholded = (
         LowRank(np.empty((0, n)), np.empty((0, d))),
         _Thresholder(cleaned, backend),
     )
-    update(low_rank, 4 * typical_size(X), 1)
+    update(low_rank, WILD * typical_size(X), 1)
     threshold = 0.8 * max(thresholded.step()[0].max() for _ in range(3))
-    decay, violation, n_iter = FASTEST_DECAY, 0.0, 0
-    size = update(low_rank, weight * threshold, 0)[2]
-    while size and n_iter < max_iter:
+    decay, n_iter, level = FASTEST_DECAY, 0, 0.0
+    converged = not update(low_rank, weight * threshold, 0)[2]
+    while not converged and n_iter < max_iter:
         low_rank, n_iter = thresholded(threshold), n_iter + 1
         threshold *= decay
         gap, change, size = update(low_rank, weight * threshold, decay)
-        if (violation := gap / size) <= tol:
-            break
+        values = row_norms(low_rank.left) * row_norms(low_rank.right)
+        scale = max(math.hypot(*np.sort(values)[:-1]), LEAST_SHARE * size)
+        # Below its own rounding, the input has no low rank.
+        rounding = max(4 * resolution, 1e-13) * size
+        converged, level = (
+            bool(gap <= max(tol * scale, rounding)),
+            max(min(tol, 1e-5) * scale, rounding),
+        )
         decay = float(_decay(change / math.sqrt(X.size), weight * threshold))
     duals -= cleaned
     duals += X
-    return Pursuit(low_rank, abs(duals) > 10 * tol * size / math.sqrt(X.size), n_iter, violation)
+    is_real = row_norms(low_rank.left) * row_norms(low_rank.right) > 10 * level
+    low_rank = LowRank(low_rank.left[is_real], low_rank.right[is_real])
+    return Pursuit(low_rank, abs(duals) > 10 * level / math.sqrt(X.size), n_iter, converged)
 
 
 def _decay(change: Array | float, bound: Array | float) -> Array:
@@ -132,23 +144,29 @@ def typical_size(X: Array) -> float:
     return float(np.median(sizes[sizes > 0])) if (sizes > 0).any() else 0.0
 
 
+def row_sizes(rows: Array) -> Array:
+    """The same for each row."""
+    sizes = np.sort(np.where(abs(rows) > 0, abs(rows), np.inf), axis=1)
+    medians = sizes[np.arange(len(rows)), np.isfinite(sizes).sum(axis=1) // 2]
+    return np.where(np.isfinite(medians), medians, 0)
+
+
 def robust_scores(
     rows: Array, components: Array, values: Array, fit: tuple[float, float], backend: Backend
 ) -> Array:
-    """The same method row by row, with the components fixed. `fit` is its weight and typical size.
+    """The same method row by row, with the components fixed.
 
     Scores z minimize ``sum(z² / values) / 2 + weight * sum(abs(residual))``, as the training rows'
-    do. The first term keeps weak components from soaking up wild cells. It is eased, the more for
-    a large row, so that it never shrinks a row that the components fit.
+    do. The first term keeps weak components from soaking up wild cells. `fit` is the weight, and
+    the size of the largest training row: a larger row is scored as if scaled down to that.
     """
-    sizes = np.sort(np.where(abs(rows) > 0, abs(rows), np.inf), axis=1)
-    units = sizes[np.arange(len(rows)), np.isfinite(sizes).sum(axis=1).clip(1) // 2]
-    units = np.where(np.isfinite(units), units, 1)
+    units = row_sizes(rows)
+    units[units == 0] = 1
     rows, scores = (
         np.ascontiguousarray(rows / units[:, None]),
         np.zeros((len(rows), len(components))),
     )
-    stiffness = np.minimum(units, fit[1])[:, None] / (EASING * fit[0] * values)
+    stiffness = np.minimum(units, fit[1])[:, None] / (fit[0] * values)
     fitted, cleaned, duals = np.zeros((3, *rows.shape))
     moving, bounds, decays = np.arange(len(rows)), np.full(len(rows), 4.0), np.ones(len(rows))
     while len(moving):

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import chdtri, ndtri
@@ -28,6 +28,12 @@ STEP_ROWS = 512
 MOST_CHOSEN, EXPLAINED, LEAST_RATIO = 10, 0.8, 1e-3
 # On wide data each clean row that is left out costs degrees, so this cut is laxer than the flags'.
 NEAR_COVERAGE = 0.9995
+ROWS_PER_CHOSEN = 12
+# A row this many cutoffs out should have had no say in the subspace.
+FAR = 3
+GREATEST_LEVERAGE = 100
+# A spread under this share of another is none, and a distance over its inverse is as good as any.
+LEAST_SPREAD = 1e-6
 NORMAL_MAD = 1.482602218505602
 
 
@@ -42,59 +48,32 @@ def fit(
     """The fields of a `Decomposition`, and the share of the rows that is taken to be clean."""
     (n, d), dtype = table.shape, table.dtype
     require_finite(table, backend)
-    most = count or min(MOST_CHOSEN, d, n - 1)
+    most = count or min(MOST_CHOSEN, d, n - 1, max(n // ROWS_PER_CHOSEN, 2))
     size = min(max(math.ceil(support * n), (n + most + 2) // 2), n)
-    chosen = rng.permutation(n)[: max(min(SAMPLE_ROWS, SAMPLE_ENTRIES // d), 100)]
-    sample = table.read(np.sort(chosen), EVERYTHING, FLOAT64)
+    chosen = np.sort(rng.permutation(n)[: max(min(SAMPLE_ROWS, SAMPLE_ENTRIES // d), 100)])
+    sample = table.read(chosen, EVERYTHING, FLOAT64)
     center = np.median(sample, axis=0)
-    spreads = NORMAL_MAD * np.median(abs(sample - center), axis=0)
+    spreads = _robust_deviations(sample - center)
     scale = np.where(spreads > 0, spreads, 1) if standardize else np.ones(d)
-    unit = (spreads / scale).max() or abs(sample - center).max() or 1
-    weights = 1 / scale / unit
-
-    def pca_of(is_kept: Array, count: int) -> dict[str, Any]:
-        return _decompose.fit(table, Request(count), True, False, is_kept, weights)
-
-    def centered(fields: dict[str, Any]) -> tuple[Centered, Array]:
-        mean, remainder, axes = (
-            fields[name].astype(FLOAT64) for name in ("mean", "mean_remainder", "components")
-        )
-        return matrix_of(table, backend, FLOAT64, mean, remainder, weights), axes
+    unit = (spreads / scale).max() or 1
+    stages = _Stages(table, 1 / scale / unit, size, chosen, rng, backend)
 
     outlyingness = _outlyingness(
-        table, Block(sample, center, None, weights), size / n, rng, backend
+        table, Block(sample, center, None, stages.weights), size / n, rng, backend
     )
     is_core = np.zeros(n, bool)
     is_core[np.argsort(outlyingness, kind="stable")[:size]] = True
-    core = pca_of(is_core, most)
+    core = stages.pca_of(is_core, most)
     count = count or _enough(core["explained_variance_ratio"])
-    matrix, axes = centered(core)
-    # Every row that lies near the core's subspace has a say in the final one.
-    lengths = core["score_deviations"][:count] * math.sqrt(size - 1)
-    leverages, squares = matrix.distances(axes[:count], 1 / np.where(lengths > 0, lengths, np.inf))
-    # Rows of the core have pulled the subspace toward them, which tells on wide data.
-    leverages = np.minimum(leverages + 1 / size, min(leverages[is_core].max() + 1 / size, 0.5))
-    distances = np.sqrt(squares / np.where(is_core, 1 - leverages, 1 + leverages))
-    cutoff = orthogonal_cutoff(distances, size / n, backend, NEAR_COVERAGE)
-    # If the subspace is everything, the distances are only rounding.
-    is_near = distances <= (
-        max(cutoff, np.sort(distances)[max(count, n // 2)]) if count < d else np.inf
-    )
-    near = pca_of(is_near, count)
-
-    matrix, axes = centered(near)
-    real = np.flatnonzero(near["score_deviations"])
-    values, step = np.zeros(count), np.zeros(d)
-    if len(real):
-        scores = matrix.project(axes[real])
-        lengths = mcd.location_and_scale(scores[np.sort(chosen)].T, size / n, backend)[1]
-        lengths = np.where(lengths > 0, lengths, near["score_deviations"][real])
-        middle, covariance = mcd.estimate(scores / lengths, size, is_core, rng, backend)
-        solver = backend.eigensolver(covariance * lengths * lengths[:, None])
-        step = np.einsum("i,ij->j", middle * lengths, axes[real]) / weights
-        values[: len(real)] = solver.values(len(real)).clip(0)
-        rest = np.delete(axes, real, axis=0)
-        axes = np.concatenate([backend.matmul(solver.vectors(len(real)), axes[real]), rest])
+    is_near = stages.near_rows(core, is_core, count)
+    near = stages.pca_of(is_near, count)
+    step, values, axes, distances = stages.rotated(near, is_core)
+    # A tight cluster can pass for near rows, and give a component along which the rest hardly vary.
+    if (is_near & (distances > FAR * score_cutoff(count))).any():
+        is_core = distances <= max(FAR * score_cutoff(count), np.sort(distances)[size - 1])
+        is_near = is_core & stages.near_rows(stages.pca_of(is_core, count), is_core, count)
+        near = stages.pca_of(is_near, count)
+        step, values, axes, _ = stages.rotated(near, is_near)
 
     components = np.ascontiguousarray(axes, dtype)
     backend.orient(components, SIGN_TIE[dtype])
@@ -119,6 +98,72 @@ def fit(
         "n_samples": n,
         "solver_report": replace(near["solver_report"], reason=reason),
     }, size / n
+
+
+def _robust_deviations(gaps: Array) -> Array:
+    """From the median distance, or where most are 0 from the median of the others."""
+    sizes = np.sort(abs(gaps), axis=0)
+    spreads, n_zeros = NORMAL_MAD * np.median(sizes, axis=0), (sizes == 0).sum(axis=0)
+    others = sizes[(n_zeros + len(sizes) - 1) // 2, np.arange(len(spreads))]
+    return np.where(spreads > 0, spreads, others * np.sqrt(1 - n_zeros / len(sizes)))
+
+
+class _Stages(NamedTuple):
+    """The steps after projection pursuit, in the units that `weights` gives the columns."""
+
+    table: Table
+    weights: Array
+    size: int  # Of the rows that are taken to be clean.
+    sample: Array
+    rng: np.random.Generator
+    backend: Backend
+
+    def pca_of(self, is_kept: Array, count: int) -> dict[str, Any]:
+        return _decompose.fit(self.table, Request(count), True, False, is_kept, self.weights)
+
+    def _centered(self, pca: dict[str, Any]) -> tuple[Centered, Array]:
+        mean, remainder, axes = (
+            pca[key].astype(FLOAT64) for key in ("mean", "mean_remainder", "components")
+        )
+        return matrix_of(self.table, self.backend, FLOAT64, mean, remainder, self.weights), axes
+
+    def near_rows(self, core: dict[str, Any], is_core: Array, count: int) -> Array:
+        """Those near the core's subspace, and not so far along it as to drown the rest."""
+        (n, d), (matrix, axes), size = self.table.shape, self._centered(core), is_core.sum()
+        lengths = core["score_deviations"][:count] * math.sqrt(size - 1)
+        leverages, squares = matrix.distances(
+            axes[:count], 1 / np.where(lengths > 0, lengths, np.inf)
+        )
+        is_sane = is_core | (leverages < GREATEST_LEVERAGE)
+        if count == d:
+            return is_sane
+        # Rows of the core have pulled the subspace toward them, which tells on wide data.
+        leverages = np.fmin(leverages + 1 / size, min(leverages[is_core].max() + 1 / size, 0.5))
+        distances = np.sqrt(squares / np.where(is_core, 1 - leverages, 1 + leverages))
+        cutoff = orthogonal_cutoff(distances, self.size / n, self.backend, NEAR_COVERAGE)
+        is_near = is_sane & (distances <= cutoff)
+        return is_near if (is_near & is_core).sum() > max(count, n / 3) else is_core
+
+    def rotated(self, near: dict[str, Any], guess: Array) -> tuple[Array, Array, Array, Array]:
+        """By the MCD of the scores: a step for the mean, variances, axes, and score distances."""
+        (n, d), (matrix, axes), backend = self.table.shape, self._centered(near), self.backend
+        real, values = np.flatnonzero(near["score_deviations"]), np.zeros(len(axes))
+        if not len(real):
+            return np.zeros(d), values, axes, np.zeros(n)
+        scores, deviations = matrix.project(axes[real]), near["score_deviations"][real]
+        lengths = mcd.location_and_scale(scores[self.sample].T, self.size / n, backend)[1]
+        lengths = np.where(lengths > LEAST_SPREAD * deviations, lengths, deviations)
+        points = np.nan_to_num(scores / lengths, nan=1 / LEAST_SPREAD).clip(
+            -1 / LEAST_SPREAD, 1 / LEAST_SPREAD
+        )
+        middle, covariance, distances = mcd.estimate(points, self.size, guess, self.rng, backend)
+        solver = backend.eigensolver(covariance * lengths * lengths[:, None])
+        found, turn = solver.values(len(real)), solver.vectors(len(real))
+        least = LEAST_SPREAD**2 * np.einsum("ij,j->i", turn * turn, lengths * lengths)
+        values[: len(real)] = np.where(found > least, found, 0)
+        step = np.einsum("i,ij->j", middle * lengths, axes[real]) / self.weights
+        axes = np.concatenate([backend.matmul(turn, axes[real]), np.delete(axes, real, axis=0)])
+        return step, values, axes, np.sqrt(distances)
 
 
 def _enough(shares: Array) -> int:
@@ -162,7 +207,7 @@ def orthogonal_cutoff(
     distances: Array, share: float, backend: Backend, coverage: float = mcd.COVERAGE
 ) -> float:
     """Their power 2/3 is nearly Gaussian."""
-    distances = distances.astype(FLOAT64)
+    distances = np.nan_to_num(distances.astype(FLOAT64), nan=1e300)
     unit = float(np.median(distances)) or 1
     (center,), (spread,) = mcd.location_and_scale(
         (distances[None] / unit) ** (2 / 3), share, backend

@@ -21,7 +21,7 @@ class SparseTable(Table):
     def __init__(self, matrix: Any) -> None:
         self.backend, self.shape = _backends.current(), matrix.shape
         self.dtype, self.resolution = result_dtype([matrix.dtype]), resolution_of(matrix.dtype)
-        _check_structure(matrix)
+        check_structure(matrix)
         self._take(matrix if matrix.format in ("csr", "csc") else matrix.tocsr())
         if self.shape[not self.by_columns] > LARGEST_INDEX:
             self._take(matrix.tocsc() if self.shape[0] <= LARGEST_INDEX else matrix.tocsr())
@@ -99,7 +99,7 @@ class SparseTable(Table):
         return marks
 
 
-def _check_structure(matrix: Any) -> None:
+def check_structure(matrix: Any) -> None:
     """SciPy's own full check rewrites the matrix, and its conversions trust the indices."""
     if matrix.format == "coo":
         for indices, length in zip((matrix.row, matrix.col), matrix.shape, strict=True):

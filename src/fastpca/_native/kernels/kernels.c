@@ -5,6 +5,7 @@
 #include "orient.h"
 #include "packed.h"
 #include "pairwise.h"
+#include "projection.h"
 #include "scatter.h"
 #include "shrink.h"
 #include "sparse.h"
@@ -29,6 +30,9 @@ const Kernels TABLE = {
     .packed_scratch = packed_scratch,
     .invert_packed = invert_packed,
     .shrink = shrink,
+    .projection_bytes = projection_bytes,
+    .prepare_projection = prepare_projection,
+    .apply_projection = apply_projection,
     .orient = orient,
     .leading_eigenvalues = leading_eigenvalues,
 };

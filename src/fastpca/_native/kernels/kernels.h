@@ -122,6 +122,12 @@ typedef struct {
     void (*shrink)(const void *row, const void *fitted, void *cleaned, void *duals, ptrdiff_t length,
                    double bound, double decay, double *sums);
 
+    /* out = a vectors', for row-major a, with the vectors and a's terms stored beforehand. Columns
+     * for which `used` is 0 are ignored, unless it is NULL. */
+    size_t (*projection_bytes)(const View *vectors);
+    void (*prepare_projection)(const View *vectors, Affine terms, void *storage);
+    void (*apply_projection)(const void *storage, const View *a, const void *used, void *out);
+
     /* Flip the sign if need be, so the first entry within `tie` of the largest is positive. */
     void (*orient)(void *entries, ptrdiff_t length, double tie);
 
