@@ -26,7 +26,7 @@ needs_extension = pytest.mark.skipif(not NATIVE, reason="built without the exten
 
 @needs_extension
 @given(
-    st.integers(0, 20), st.sampled_from([1, 7, 33, 900]), st.integers(0, 21), st.sampled_from("fd")
+    st.integers(0, 40), st.sampled_from([1, 7, 33, 900]), st.integers(0, 70), st.sampled_from("fd")
 )
 def test_every_instruction_set_and_shape(n, d, k, dtype):
     rng, before = np.random.default_rng([n, d, k]), blocks.instruction_set()

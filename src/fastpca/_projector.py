@@ -13,7 +13,7 @@ from fastpca._sources.tables import ArrayTable, Selected, Table
 from fastpca._types import EPSILON, Array, DType
 
 # Multiply-adds that one thread does sooner than two could.
-FEW_PRODUCTS = 8e6
+FEW_PRODUCTS = 6e6
 STEP_SECONDS = 0.02
 
 
@@ -130,10 +130,13 @@ class Projector:
                 self._refuse_values(rows)
 
         seconds = _threads.seconds_for(rows.nbytes * count / 4, rows.nbytes)
-        n_threads = _backends.current().n_threads(seconds)
-        n_steps = n_threads * math.ceil(seconds / STEP_SECONDS / n_threads)
+        n_threads = _backends.current().n_threads(
+            2 * _threads.LEAST_SHARE_SECONDS * rows.size * count / FEW_PRODUCTS
+        )
+        # Two steps for each thread, so that one that wakes late still helps.
+        n_steps = max(2 * n_threads, math.ceil(seconds / STEP_SECONDS))
         _threads.each(
-            fill, _threads.split(slice(0, len(rows)), n_steps, 6) if len(rows) else [], n_threads
+            fill, _threads.split(slice(0, len(rows)), n_steps, 12) if len(rows) else [], n_threads
         )
         return out
 

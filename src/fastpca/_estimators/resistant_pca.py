@@ -127,7 +127,7 @@ class ResistantPCA(GaussianModel):
         if (count or 1) > min(n - 1, d):
             raise ValueError(
                 f"n_components={count or 1} is out of range: with n_samples={n} and "
-                f"n_features={d}, {min(n - 1, d)} is the most that can be kept. Use fewer, or more rows."
+                f"n_features={d}, {min(n - 1, d)} is the most that can be kept."
             )
         rng, draft = seeded(self.random_state), type(self)()
         with np.errstate(all="ignore"), _progress.task():
