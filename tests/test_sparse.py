@@ -143,13 +143,13 @@ def test_a_corrupt_structure_is_refused(kind, part, place, value):
 @pytest.mark.parametrize("d", [150, 900])
 def test_the_matrix_is_not_copied(kind, d, rng):
     n = 10**7 // d
-    S = kind(sp.random_array((n, d), density=0.1, rng=rng) * np.arange(1.0, d + 1) ** -1)
+    S = kind(sp.random_array((n, d), density=0.1, random_state=rng) * np.arange(1.0, d + 1) ** -1)
     assert peak_bytes(PCA(2).fit, S) < S.data.nbytes + S.indices.nbytes + 8 * d * d
 
 
 @pytest.mark.parametrize("kind", FORMATS)
 def test_empty_columns_cost_no_more_than_the_result(kind, rng):
-    S = kind(sp.random_array((100, 200_000), density=1e-4, rng=rng))
+    S = kind(sp.random_array((100, 200_000), density=1e-4, random_state=rng))
     model = TruncatedSVD(10)
     assert peak_bytes(model.fit_transform, S) < 2 * model.components_.nbytes
     used = np.unique(S.nonzero()[1])
@@ -164,7 +164,7 @@ def test_empty_columns_cost_no_more_than_the_result(kind, rng):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_truncated_svd_is_exact_on_noise(dtype, rng):
-    S = sp.random_array((1500, 500), density=0.02, format="csr", dtype=dtype, rng=rng)
+    S = sp.random_array((1500, 500), density=0.02, format="csr", dtype=dtype, random_state=rng)
     model = TruncatedSVD(20).fit(S)
     assert_contract(S.toarray().astype(float), model.singular_values_, model.components_)
 
@@ -203,7 +203,9 @@ def test_scores_do_not_depend_on_the_other_rows(rng):
 
 def test_wide_data_with_a_timestamp_is_not_made_dense(rng):
     seconds = sp.csr_array(1.7e9 + 3e7 * rng.random((700, 1)))
-    S = sp.hstack([seconds, sp.random_array((700, 3000), density=0.01, rng=rng)], format="csr")
+    S = sp.hstack(
+        [seconds, sp.random_array((700, 3000), density=0.01, random_state=rng)], format="csr"
+    )
     model = PCA(30).fit(S)
     assert model.solver_report_.route != "svd"
     assert_exact(model, S.toarray())

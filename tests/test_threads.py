@@ -141,7 +141,16 @@ def test_a_thread_can_fit_after_the_main_thread_ends(backend):
     )
 
 
+@pytest.fixture
+def _hear_ctrl_c():
+    """A shell's background jobs start with it ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @posix
+@pytest.mark.usefixtures("_hear_ctrl_c")
 @pytest.mark.parametrize("n_threads", [1, 2])
 @pytest.mark.parametrize("solver", ["covariance_eigh", "full"])
 def test_ctrl_c_stops_a_pass_between_steps(solver, n_threads, monkeypatch, rng):

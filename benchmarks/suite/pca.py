@@ -73,6 +73,18 @@ class PartialFit(_Call):
         self.call = call
 
 
+class Project(_Call):
+    """A `Projector` on float32 rows of 768 columns."""
+
+    param_names = ("rows", "implementation")
+    params = ([1, 8, 100], IMPLEMENTATIONS[:2])
+
+    def setup(self, rows, implementation):
+        workload, _ = TRANSFORMS["row"]
+        model, X = workload.model(implementation), workload.data()
+        self.call = partial(model.fit(X).to_projector(), X[:rows])
+
+
 class Transform(_Call):
     """Transforms, beside the peers."""
 
