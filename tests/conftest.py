@@ -4,6 +4,8 @@ import os
 import sys
 from pathlib import Path
 
+os.environ["SCIPY_ARRAY_API"] = "1"  # Before SciPy loads, for scikit-learn's array API checks.
+
 import hypothesis
 import numpy as np
 import pytest

@@ -111,9 +111,7 @@ def test_nan_and_infinity_are_located(value, cause, shape, solver, dtype, rng):
     model = PCA(2, svd_solver=solver, whiten=True).fit(X)
     X[-2, 3] = value
     for method in (model.fit, model.transform, model.score_samples):
-        with pytest.raises(
-            ValueError, match=rf"{cause}.* column 3, first at row index {len(X) - 2}"
-        ):
+        with pytest.raises(ValueError, match=rf"{cause}.* column 3, at row index {len(X) - 2}"):
             method(X)
 
 

@@ -120,7 +120,7 @@ def test_nan_is_named_unless_its_column_is_ignored(kind, rng):
     X = counts(rng, 50, 8, 0.1)
     model, X[31, 5] = PCA(2).fit(X), np.nan
     for call in (PCA(2).fit, model.transform, model.score, TruncatedSVD().fit):
-        with pytest.raises(ValueError, match=r"NaN.*column 5, first at row index 31"):
+        with pytest.raises(ValueError, match=r"NaN.*column 5, at row index 31"):
             call(kind(X))
     model.set_params(feature_weight=np.arange(8) != 5)
     assert_allclose(model.fit_transform(kind(X)), model.fit_transform(X), atol=1e-12)

@@ -145,7 +145,7 @@ def test_errors_name_the_row_and_stop_the_reading(rng):
     model, X[2345, 7] = PCA(2).fit(X), np.inf
     kernel = KernelPCA(2, kernel="rbf").fit(X[:30])
     for call in (PCA(2).fit, IncrementalPCA(2).partial_fit, model.transform, kernel.transform):
-        with pytest.raises(ValueError, match=r"infinity in column 7, first at row index 2345\b"):
+        with pytest.raises(ValueError, match=r"infinity in column 7, at row index 2345\b"):
             call(rows := Rows(X))
         assert max(stop for _, stop in rows.reads) < 4000
     assert "fastpca-reader" not in str(threading.enumerate())

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpca import _backends, _progress
+from fastpca._devices import active, device_of
 from fastpca._parameters import RULES, Request, check_flag
 from fastpca._results import Decomposition, SolverReport
 from fastpca._selection.rules import choose
@@ -17,7 +18,8 @@ from fastpca._selection.spectrum import spectrum
 from fastpca._solvers import small
 from fastpca._solvers.finish import Finished
 from fastpca._solvers.solve import solve
-from fastpca._sources.inputs import as_table, as_weights
+from fastpca._sources.inputs import as_weights, table_to_fit
+from fastpca._sources.matrices import backend_for
 from fastpca._sources.passes import plain_mean
 from fastpca._sources.source import TableSource, split_mean
 from fastpca._sources.sparse import SparseTable
@@ -46,7 +48,7 @@ def decompose(
     Parameters
     ----------
     X : array-like, DataFrame, sparse matrix or on-disk array of shape (n_samples, n_features)
-        The data. It is never modified.
+        The data, which may be with Dask or on a GPU. It is never modified.
     n_components : int, float, str or None, default=None
         As for `PCA`.
     center, standardize, feature_weight
@@ -59,7 +61,7 @@ def decompose(
     Returns
     -------
     Decomposition
-        The components, their variances, and how they were computed.
+        The components, their variances, and how they were computed. The arrays are NumPy's.
 
     Examples
     --------
@@ -77,7 +79,9 @@ def decompose(
         power_iteration_normalizer,
         random_state,
     )
-    fields = fit(as_table(X), request, center, standardize, sample_weight, feature_weight)
+    table = table_to_fit(X, sample_weight, feature_weight)
+    with active(device_of(X)):
+        fields = fit(table, request, center, standardize, sample_weight, feature_weight)
     return Decomposition(**fields)
 
 
@@ -139,7 +143,7 @@ def source_of(
         table, weights = Selected(table, used), None if weights is None else weights[used]
     source = TableSource(
         table,
-        _backends.current(),
+        backend_for(table),
         rows,
         weights,
         center=bool(center),

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastpca import _backends, _threads
 from fastpca._results import stamp, unstamp
-from fastpca._sources.inputs import survey
+from fastpca._sources.survey import survey
 from fastpca._sources.tables import ArrayTable, Selected, Table
 from fastpca._types import EPSILON, Array, DType
 

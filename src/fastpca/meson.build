@@ -14,6 +14,7 @@ python.install_sources(
   '_blas_threads.py',
   '_config.py',
   '_decompose.py',
+  '_devices.py',
   '_errors.py',
   '_parameters.py',
   '_progress.py',

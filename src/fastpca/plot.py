@@ -12,6 +12,7 @@ from fastpca._analysis import drawing
 from fastpca._analysis.drawing import PLAIN, Axes
 from fastpca._analysis.limits import q_by_model
 from fastpca._analysis.reading import Reading, fitted
+from fastpca._devices import on_host
 from fastpca._errors import InvalidInputError
 from fastpca._estimators.resistant_pca import ResistantPCA
 from fastpca._parameters import check_choice, check_count, check_fraction
@@ -128,7 +129,7 @@ def _plane(
     chosen, labels = _chosen(model, components)
     if len(chosen) != 2:
         raise ValueError(f"components must be a pair, such as (0, 1), not {components!r}.")
-    points = np.asarray(model.transform(X))[:, chosen].astype(FLOAT64)
+    points = np.asarray(on_host(fitted(model).transform(X)))[:, chosen].astype(FLOAT64)
     ax = drawing.cloud(points, color, ax)
     ax.set(xlabel=labels[0], ylabel=labels[1])
     return ax, points

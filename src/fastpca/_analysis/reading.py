@@ -13,11 +13,12 @@ from fastpca._errors import InvalidInputError
 from fastpca._estimators.base import Estimator
 from fastpca._estimators.linear import LinearModel
 from fastpca._estimators.truncated_svd import TruncatedSVD
-from fastpca._sources.inputs import each_chunk, survey
+from fastpca._sources.chunks import each_chunk
 from fastpca._sources.matrices import matrix_of
 from fastpca._sources.passes import Centered
 from fastpca._sources.slices import runs
 from fastpca._sources.source import TableSource
+from fastpca._sources.survey import survey
 from fastpca._sources.tables import Table
 from fastpca._sources.weights import RowWeights
 from fastpca._types import FLOAT64, Array, Block
@@ -33,7 +34,7 @@ def fitted(model: object, kinds: Any = Estimator) -> Any:
             f"{type(model).__module__}.{type(model).__name__}."
         )
     model._require_fit()
-    return model
+    return model._on_host()
 
 
 def component_names(count: int) -> list[str]:

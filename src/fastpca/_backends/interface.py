@@ -203,6 +203,19 @@ class Backend(Protocol):
     def sweep_directions(self, overlaps: Array, targets: Array, rows: Array, /) -> None:
         """One such sweep with no penalty, and no row longer than 1."""
 
+    def keep(self, vectors: Array, /) -> Array:
+        """Float64 vectors, held where the passes run. ``np.asarray`` brings them back.
+
+        They allow slices of rows, `*`, `-`, `matmul` and the two functions after the next.
+        """
+
+    def room(self, shape: tuple[int, int], /) -> Array:
+        """For such vectors."""
+
+    def row_norms(self, rows: Array, /) -> Array: ...
+
+    def is_finite(self, array: Array, /) -> bool: ...
+
     def matmul(self, left: Array, right: Array, /) -> Array: ...
 
     def eigensolver(self, lower: Array, spend: bool = False, /) -> Eigensolver:

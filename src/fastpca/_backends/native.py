@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastpca import _blas_threads, _threads
+from fastpca._backends.host import is_finite, keep, room, row_norms
 from fastpca._backends.native_eigen import (
     cholesky,
     cholesky_solve,
@@ -62,6 +63,8 @@ __all__ = [
     "extend_triangle",
     "extent",
     "invert_packed",
+    "is_finite",
+    "keep",
     "masked_squares",
     "matmul",
     "n_threads",
@@ -71,6 +74,8 @@ __all__ = [
     "prepare",
     "project",
     "project_few",
+    "room",
+    "row_norms",
     "row_peaks",
     "shrink",
     "sparse_cut",

@@ -15,6 +15,12 @@ from fastpca._backends.gaps_reference import (
     masked_squares as masked_squares,
     split_gaps as split_gaps,
 )
+from fastpca._backends.host import (
+    is_finite as is_finite,
+    keep as keep,
+    room as room,
+    row_norms as row_norms,
+)
 from fastpca._backends.interface import Eigenpairs, Summary
 from fastpca._backends.robust_reference import (
     row_peaks as row_peaks,
@@ -31,6 +37,7 @@ from fastpca._backends.sparse_reference import (
     sparse_moments as sparse_moments,
     sparse_order as sparse_order,
 )
+from fastpca._devices import namespace_of
 from fastpca._types import Array, Block, Formula
 
 P = ParamSpec("P")
@@ -51,12 +58,8 @@ def _arithmetic(function: Callable[P, T]) -> Callable[P, T]:
     return within_limits
 
 
-def _namespace(array: Array) -> Any:
-    return array.__array_namespace__()
-
-
 def _is_finite(array: Array) -> bool:
-    xp = _namespace(array)
+    xp = namespace_of(array)
     return bool(xp.all(xp.isfinite(array)))
 
 
@@ -78,7 +81,7 @@ def with_lapack_in(n_threads: int, work: Callable[[], Array]) -> Array:
 
 
 def standardize(block: Block) -> Array:
-    values = _namespace(block.values).asarray(block.values, copy=True)
+    values = namespace_of(block.values).asarray(block.values, copy=True)
     if block.shift is not None:
         values -= block.shift
     if block.remainder is not None:
@@ -102,7 +105,7 @@ class Totals:
 
     @_arithmetic
     def add_rows(self, block: Block, band: range | None = None) -> bool:
-        xp, rows = _namespace(block.values), standardize(block)
+        xp, rows = namespace_of(block.values), standardize(block)
         weighted = rows if block.roots is None else rows * block.roots[:, None]
         self.sums += xp.sum(weighted, axis=0, dtype=xp.float64)
         self.magnitudes += xp.sum(xp.abs(rows), axis=0, dtype=xp.float64)
@@ -113,7 +116,7 @@ class Totals:
 
     @_arithmetic
     def add_columns(self, block: Block, band: range | None = None) -> bool:
-        xp, columns = _namespace(block.values), standardize(block)
+        xp, columns = namespace_of(block.values), standardize(block)
         self.product += xp.astype(columns @ columns.T, xp.float64, copy=False)
         return True
 
@@ -128,7 +131,7 @@ class Totals:
 
     @_arithmetic
     def summarize(self, shift: Array | None, weight: float) -> Summary:
-        xp = _namespace(self.sums)
+        xp = namespace_of(self.sums)
         zeros = xp.zeros_like(self.sums)
         start = zeros if shift is None else xp.astype(shift, xp.float64)
         step = zeros if shift is None else self.sums / weight
@@ -173,7 +176,7 @@ class Prepared(NamedTuple):
         if math.isfinite(most_products):
             return None
         if self.used is not None:
-            rows = _namespace(rows).where(self.used != 0, rows, self.shift)
+            rows = namespace_of(rows).where(self.used != 0, rows, self.shift)
         return out if project(Block(rows, self.shift, self.remainder), self.vectors, out) else None
 
 
@@ -193,41 +196,48 @@ def normal_product(block: Block, vectors: Array) -> Array:
 
 @_arithmetic
 def extend_triangle(triangle: Array | None, block: Block, is_triangle: bool = False) -> Array:
-    xp, rows = _namespace(block.values), standardize(block)
+    xp, rows = namespace_of(block.values), standardize(block)
     if triangle is None:
         triangle = xp.zeros((rows.shape[1],) * 2, dtype=rows.dtype, device=rows.device)
     return xp.linalg.qr(xp.concat([triangle, rows])).R
 
 
-def _sum_of_terms(term: str, x: Array, y: Array) -> Array:
-    xp = _namespace(x)
+def sum_of_terms(term: str, x: Array, y: Array, most_entries: int = 0) -> Array:
+    """Terms for several columns are formed at once, if they take no more than so many entries."""
+    xp = namespace_of(x)
     if term == "product":
         return x @ y.T
     if term == "expanded":
         return xp.sum(x * x, axis=1)[:, None] + xp.sum(y * y, axis=1) - 2 * (x @ y.T)
     sums = xp.zeros((x.shape[0], y.shape[0]), dtype=x.dtype, device=x.device)
-    for column in range(x.shape[1]):
-        a, b = x[:, column][:, None], y[:, column]
-        gaps = xp.abs(a - b)
-        if term == "chi2":
-            sums += xp.where(gaps > 0, gaps / (a + b) * gaps, gaps)
+    step = max(most_entries // 4 // max(x.shape[0] * y.shape[0], 1), 1)
+    for start in range(0, x.shape[1], step):
+        columns = slice(start, min(start + step, x.shape[1]))
+        a, b = x[:, None, columns], y[None, :, columns]
+        terms = a - b
+        if term == "squared":
+            terms *= terms
         else:
-            sums += gaps * gaps if term == "squared" else gaps
+            terms = xp.abs(terms)
+        if term == "chi2":
+            terms = xp.where(terms > 0, terms / (a + b) * terms, terms)
+        sums += terms[..., 0] if step == 1 else xp.sum(terms, axis=2)
     return sums
+
+
+def shaped(formula: Formula, x: Array) -> Array:
+    """The formula's shape of `x`, less its offset."""
+    xp, (_, shape, _, _, degree, offset) = namespace_of(x), formula
+    if shape == "exp":
+        x = xp.where(xp.isnan(x), xp.full_like(x, -math.inf), x)  # A distance that overflowed.
+        return xp.expm1(x) + (1 - offset) if offset > 0.5 else xp.exp(x) - offset
+    return (xp.tanh(x) if shape == "tanh" else x**degree if shape == "power" else x) - offset
 
 
 @_arithmetic
 def pairwise(formula: Formula, left: Block, right: Block, out: Array, add: bool = False) -> None:
-    term, shape, factor, constant, degree, offset = formula
-    xp, sums = _namespace(out), _sum_of_terms(term, standardize(left), standardize(right))
-    x = (sums + out if add else sums) * factor + constant
-    if shape == "exp":
-        x = xp.where(xp.isnan(x), xp.full_like(x, -math.inf), x)  # A distance that overflowed.
-        out[...] = xp.expm1(x) + (1 - offset) if offset > 0.5 else xp.exp(x) - offset
-    else:
-        out[...] = (
-            xp.tanh(x) if shape == "tanh" else x**degree if shape == "power" else x
-        ) - offset
+    sums = sum_of_terms(formula.term, standardize(left), standardize(right))
+    out[...] = shaped(formula, (sums + out if add else sums) * formula.factor + formula.constant)
 
 
 @_arithmetic
@@ -239,14 +249,14 @@ def sparse_pairwise(term: str, left: Any, right: Any) -> Array:
     for column in np.union1d(left.nonzero()[1], right.nonzero()[1]).tolist():
         x, y = (side[:, column : column + 1].toarray() for side in (left, right))
         held = x[:, 0] != 0
-        sums[held] += _sum_of_terms(term.replace("expanded", "squared"), x[held], y)
-        sums[np.ix_(~held, y[:, 0] != 0)] += _sum_of_terms(term, np.zeros((1, 1)), y[y != 0, None])
+        sums[held] += sum_of_terms(term.replace("expanded", "squared"), x[held], y)
+        sums[np.ix_(~held, y[:, 0] != 0)] += sum_of_terms(term, np.zeros((1, 1)), y[y != 0, None])
     return sums
 
 
 @_arithmetic
 def add_mirrored(tile: Array, top: int, left: int, vectors: Array, sums: Array) -> None:
-    tile = _namespace(tile).astype(tile, vectors.dtype, copy=False)
+    tile = namespace_of(tile).astype(tile, vectors.dtype, copy=False)
     rows, columns = slice(top, top + tile.shape[0]), slice(left, left + tile.shape[1])
     sums[rows, :] += tile @ vectors[columns, :]
     sums[columns, :] += tile.T @ vectors[rows, :]
@@ -254,14 +264,14 @@ def add_mirrored(tile: Array, top: int, left: int, vectors: Array, sums: Array) 
 
 @_arithmetic
 def add_mirrored_sums(tile: Array, top: int, left: int, sums: Array) -> None:
-    xp = _namespace(tile)
+    xp = namespace_of(tile)
     sums[top : top + tile.shape[0]] += xp.sum(tile, axis=1, dtype=sums.dtype)
     sums[left : left + tile.shape[1]] += xp.sum(tile, axis=0, dtype=sums.dtype)
 
 
 @_arithmetic
 def double_center(upper: Array) -> Array:
-    xp, symmetric = _namespace(upper), _symmetric(upper.T)
+    xp, symmetric = namespace_of(upper), _symmetric(upper.T)
     means = xp.mean(symmetric, axis=1)
     upper[...] = symmetric - means - (means - xp.mean(means))[:, None]
     return means
@@ -273,13 +283,13 @@ def matmul(left: Array, right: Array) -> Array:
 
 
 def _symmetric(lower: Array) -> Array:
-    xp = _namespace(lower)
+    xp = namespace_of(lower)
     return xp.tril(lower) + xp.tril(lower, k=-1).T
 
 
 @_arithmetic
 def cholesky(lower: Array) -> tuple[Array, float] | None:
-    xp, symmetric = _namespace(lower), _symmetric(lower)
+    xp, symmetric = namespace_of(lower), _symmetric(lower)
     _require_finite(symmetric)
     try:
         factor, inverse = xp.linalg.cholesky(symmetric, upper=True), xp.linalg.inv(symmetric)
@@ -290,7 +300,7 @@ def cholesky(lower: Array) -> tuple[Array, float] | None:
 
 @_arithmetic
 def cholesky_solve(lower: Array, vectors: Array) -> Array | None:
-    xp, symmetric = _namespace(lower), _symmetric(lower)
+    xp, symmetric = namespace_of(lower), _symmetric(lower)
     _require_finite(symmetric)
     try:
         xp.linalg.cholesky(symmetric)
@@ -301,7 +311,7 @@ def cholesky_solve(lower: Array, vectors: Array) -> Array | None:
 
 @_arithmetic
 def eigensolver(lower: Array, spend: bool = False) -> Eigenpairs:
-    xp, symmetric = _namespace(lower), _symmetric(lower)
+    xp, symmetric = namespace_of(lower), _symmetric(lower)
     _require_finite(symmetric)
     values, vectors = xp.linalg.eigh(symmetric)
     return Eigenpairs(xp.flip(values), xp.asarray(xp.flip(vectors.T, axis=0), copy=True))
@@ -309,7 +319,7 @@ def eigensolver(lower: Array, spend: bool = False) -> Eigenpairs:
 
 @_arithmetic
 def eigenvalues(lower: Array) -> Array:
-    xp, symmetric = _namespace(lower), _symmetric(lower)
+    xp, symmetric = namespace_of(lower), _symmetric(lower)
     _require_finite(symmetric)
     return xp.flip(xp.linalg.eigvalsh(symmetric))
 
@@ -318,12 +328,12 @@ def eigenvalues(lower: Array) -> Array:
 def svd_solver(matrix: Array) -> Eigenpairs:
     _require_finite(matrix)
     # As a tall matrix, so that Householder steps meet the largest columns first.
-    right, singular_values, _ = _namespace(matrix).linalg.svd(matrix.T, full_matrices=False)
+    right, singular_values, _ = namespace_of(matrix).linalg.svd(matrix.T, full_matrices=False)
     return Eigenpairs(singular_values**2, right.T)
 
 
 def orient(vectors: Array, tie: float) -> None:
-    xp = _namespace(vectors)
+    xp = namespace_of(vectors)
     sizes = xp.abs(vectors)
     leads = sizes >= xp.max(sizes, axis=1, keepdims=True) * (1 - tie)
     first = xp.argmax(xp.astype(leads, xp.int8), axis=1, keepdims=True)
@@ -331,5 +341,5 @@ def orient(vectors: Array, tie: float) -> None:
 
 
 def extent(vector: Array) -> tuple[float, float, float]:
-    xp = _namespace(vector)
+    xp = namespace_of(vector)
     return float(xp.min(vector)), float(xp.max(vector)), float(xp.sum(vector))

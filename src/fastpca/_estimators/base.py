@@ -1,6 +1,8 @@
 """What all estimators share: column names, checks of new rows, and pickling."""
 
 import copy
+from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,12 +12,16 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
+from fastpca._devices import Device, active, device_of, on_host
 from fastpca._estimators import conversion
 from fastpca._parameters import check_count
 from fastpca._results import stamp, unstamp
-from fastpca._sources.inputs import as_table
+from fastpca._sources.dask_inputs import map_lazily, stand_in
+from fastpca._sources.inputs import as_table, is_dask, require_same_device, table_in_place
 from fastpca._sources.tables import Table
-from fastpca._types import Array
+from fastpca._types import FLOAT32, FLOAT64, Array, DType
+
+Reader = Callable[..., Table]
 
 
 class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -23,13 +29,16 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     _FITTED_MARK: ClassVar[str]  # The attribute that only a fitted model has.
     _BY_COMPONENT: ClassVar[tuple[str, ...]]  # Those whose first axis is the components.
+    _TAKES_SPARSE_SCORES: ClassVar[bool] = False
+    _USES_DEVICES: ClassVar[bool] = False
+    _device: Device | None = None  # Of the public arrays. Private ones are always NumPy's.
 
     def _names_of(self, X: object) -> Array | None:
         """Column names, read without touching this model, which a failed fit leaves as it was."""
         if type(X) is np.ndarray:
             return None
         reader = _NameReader()
-        validate_data(reader, X, skip_check_array=True)
+        validate_data(reader, stand_in(X) if is_dask(X) else X, skip_check_array=True)
         return getattr(reader, "feature_names_in_", None)
 
     def _set_names(self, names: Array | None) -> None:
@@ -52,11 +61,13 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self._require_fit()
         return self._read_columns(X)
 
-    def _read_columns(self, X: ArrayLike) -> Table:
+    def _read_columns(self, X: ArrayLike, read: Reader = as_table) -> Table:
         """New rows, which must have the columns of the fit."""
-        table, width = as_table(X), self._n_columns()
+        table, width = read(X), self._n_columns()
         if type(X) is not np.ndarray or "feature_names_in_" in self.__dict__:
-            validate_data(self, X, reset=False, skip_check_array=True)
+            validate_data(
+                self, stand_in(X) if is_dask(X) else X, reset=False, skip_check_array=True
+            )
         if table.shape[1] != width:
             raise ValueError(
                 f"X has {table.shape[1]} features, but {type(self).__name__} is expecting {width} "
@@ -67,9 +78,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _cure_for_width(self, table: Table) -> str:
         return "Pass the columns that it was fitted on."
 
-    def _read_scores(self, X: ArrayLike, *, sparse: bool = False) -> Table:
-        scores = as_table(X, least_columns=0)
-        if scores.is_sparse and not sparse:
+    def _read_scores(self, X: ArrayLike, read: Reader = as_table) -> Table:
+        scores = read(X, least_columns=0)
+        if scores.is_sparse and not self._TAKES_SPARSE_SCORES:
             raise TypeError("Sparse scores are not supported. Pass X.toarray().")
         if scores.shape[1] != self._n_features_out:
             raise ValueError(
@@ -77,6 +88,74 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 "components. Pass scores, as transform gives them."
             )
         return scores
+
+    def _result_dtype(self, table: Table) -> DType:
+        return table.dtype if self.__dict__[self._FITTED_MARK].dtype == FLOAT32 else FLOAT64
+
+    def _map(self, X: Any, work: Callable[[Self, Table], Array], *, of_scores: bool = False) -> Any:
+        """The work's result for rows or scores, where they are: lazy for Dask, or on a device."""
+        self._require_fit()
+        read = self._read_scores if of_scores else self._read_columns
+        if type(X) is np.ndarray and self._device is None:
+            return work(self, read(X))
+        if is_dask(X):
+            self._device_for(X)
+            model = self.to_host()  # A copy, which a later fit cannot change.
+            model.__dict__.pop("_summary", None)
+            width = self._n_columns() if of_scores else self._n_features_out
+            dtype = model._result_dtype(read(stand_in(X)))
+            return map_lazily(X, partial(work, model), width, dtype)
+        return self._on_device(X, work, read)
+
+    def _on_device(self, X: Any, work: Callable[[Self, Table], Array], read: Reader) -> Any:
+        if (device := self._device_for(X)) is None:
+            return work(self._on_host(), read(X))
+        with active(device):
+            return device.put(work(self._on_host(but="X_fit_"), read(X, table_in_place)))
+
+    def _device_for(self, X: object) -> Device | None:
+        device = device_of(X) if self._USES_DEVICES else None
+        cure = "They must use the same namespace and device: move X, or call model.to_host()."
+        require_same_device(self._device, device, "The model is", cure)
+        return device
+
+    def _place(self, device: Device | None) -> None:
+        """Put the public arrays on the device, and remember it."""
+        state = self.__dict__
+        state.pop("_device", None)
+        if device is not None:
+            state["_device"] = device
+            for name, value in state.items():
+                is_public = name.endswith("_") and name != "feature_names_in_"
+                if is_public and isinstance(value, np.ndarray):
+                    state[name] = device.put(value)
+
+    def _on_host(self, but: str = "") -> Self:
+        """Itself, or a stand-in with NumPy's arrays. Edits to the device's take effect."""
+        if self._device is None:
+            return self
+        model = type(self).__new__(type(self))
+        for name, value in self.__dict__.items():
+            model.__dict__[name] = value if name == but else on_host(value)
+        del model.__dict__["_device"]
+        return model
+
+    def to_host(self) -> Self:
+        """Return a copy whose arrays are NumPy's, and which needs no GPU.
+
+        Returns
+        -------
+        estimator
+            It takes rows from any device, and gives results on theirs.
+
+        Examples
+        --------
+        >>> from fastpca import PCA
+        >>> PCA(1).fit([[0, 0], [3, 4]]).to_host().components_.round(6)
+        array([[0.6, 0.8]])
+        """
+        self._require_fit()
+        return self._on_host()._with_components(np.arange(self._n_features_out))
 
     def truncate(self, n_components: int) -> Self:
         """Return a new model with the first components of this one, without a refit.
@@ -105,7 +184,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 f"The model has {self._n_features_out} components, so it cannot be truncated to "
                 f"{n_components}. Fit it again with more."
             )
-        return self._truncated(int(n_components))
+        model = self._on_host()._truncated(int(n_components))
+        model._place(self._device)
+        return model
 
     def _truncated(self, count: int) -> Self:
         model = self._with_components(np.arange(count))
@@ -148,16 +229,16 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         >>> PCA(1).fit([[0, 0], [3, 4], [6, 8]]).to_sklearn().transform([[9, 12]]).round(6)
         array([[10.]])
         """
-        return conversion.to_sklearn(self)
+        return conversion.to_sklearn(self._on_host())
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse, tags.array_api_support = True, self._USES_DEVICES
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        return stamp(self.__dict__)
+        return stamp(self._on_host().__dict__)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(unstamp(state))

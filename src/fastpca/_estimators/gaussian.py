@@ -1,14 +1,17 @@
 """A fitted PCA as a Gaussian: the probabilistic model of Tipping and Bishop (1999)."""
 
 import math
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpca import _backends
+from fastpca._devices import on_host
 from fastpca._estimators.linear import LinearModel
 from fastpca._solvers.basis import nearly_spanned
+from fastpca._sources.tables import Table
 from fastpca._types import FLOAT64, Array
 
 
@@ -85,7 +88,14 @@ class GaussianModel(LinearModel):
         array([[1. , 0.5],
                [0.5, 1. ]])
         """
+        return self._matrix_by(GaussianModel._covariance)
+
+    def _matrix_by(self, work: Callable[["GaussianModel"], Array]) -> Array:
         self._require_fit()
+        matrix = work(self._on_host())
+        return matrix if self._device is None else self._device.put(matrix)
+
+    def _covariance(self) -> Array:
         factors = self._all_column_factors()
         return self._spectral_matrix(
             *self._deviations(), 1 / np.where(factors > 0, factors, np.inf)
@@ -111,7 +121,9 @@ class GaussianModel(LinearModel):
         array([[ 1.333, -0.667],
                [-0.667,  1.333]])
         """
-        self._require_fit()
+        return self._matrix_by(GaussianModel._precision)
+
+    def _precision(self) -> Array:
         if self._is_singular():
             raise np.linalg.LinAlgError(
                 "The model's covariance is singular, because some direction has no variance. "
@@ -139,7 +151,10 @@ class GaussianModel(LinearModel):
         >>> PCA().fit([[0, 0], [1, 2], [2, 1]]).score_samples([[1, 1], [3, 0]]).round(3)
         array([-1.694, -6.361])
         """
-        table = self._read(X)
+        self._require_fit()
+        return self._on_device(X, GaussianModel._likelihoods, self._read_columns)
+
+    def _likelihoods(self, table: Table) -> Array:
         along, beyond = self._deviations()
         # In units of the largest deviation, no square overflows.
         unit = max(along.max(initial=0), beyond) or 1
@@ -178,4 +193,4 @@ class GaussianModel(LinearModel):
         >>> round(PCA().fit([[0, 0], [1, 2], [2, 1]]).score([[1, 1]]), 3)
         -1.694
         """
-        return float(np.mean(self.score_samples(X), dtype=FLOAT64))
+        return float(np.mean(on_host(self.score_samples(X)), dtype=FLOAT64))

@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 from sklearn.utils.metadata_routing import UNUSED
 
 from fastpca import _progress
+from fastpca._devices import Device, active, device_of
 from fastpca._errors import InvalidInputError
 from fastpca._estimators.gaussian import GaussianModel
 from fastpca._estimators.peers import THEIRS
 from fastpca._parameters import check_count, check_flag, refuse
-from fastpca._sources.inputs import as_table, as_weights
+from fastpca._sources.inputs import as_weights, table_to_fit
 from fastpca._stream.decompose import decompose
 from fastpca._stream.factors import Budget, compacted, folded, summary_of
 from fastpca._stream.summary import StreamSummary
@@ -103,6 +104,8 @@ class IncrementalPCA(GaussianModel):
     _asked: tuple[int | None, bool]  # n_components and standardize, when rows last came.
     _has_warned = False
 
+    _USES_DEVICES = True
+
     def __init__(
         self,
         n_components: int | None = None,
@@ -144,7 +147,7 @@ class IncrementalPCA(GaussianModel):
         array([1., 0.])
         """
         self._check_parameters()
-        table, names = as_table(X), self._names_of(X)
+        table, names = table_to_fit(X, sample_weight), self._names_of(X)
         n, budget = table.shape[0], self._budget(table.shape[1])
         weights = self._faded(as_weights(sample_weight, n, "sample_weight", "row"), n)
         n_weighted = n if weights is None else int(np.count_nonzero(weights))
@@ -155,10 +158,10 @@ class IncrementalPCA(GaussianModel):
                 "partial_fit if more rows will come."
             )
         budget.require_room(n)
-        with np.errstate(all="ignore"), _progress.task():
+        with np.errstate(all="ignore"), _progress.task(), active(device := device_of(X)):
             summary, report = summary_of(table, weights, budget)
             fields = decompose(summary, budget.n_components, budget.standardize)
-        self._keep(summary, budget, names, has_warned=False)
+        self._keep(summary, budget, names, device, has_warned=False)
         self._publish_all(fields if report is None else fields | {"solver_report": report})
         self.batch_size_ = self.batch_size or 5 * budget.width
         return self
@@ -196,13 +199,15 @@ class IncrementalPCA(GaussianModel):
         """
         self._check_parameters()
         if self._summary is None:
-            table, names = as_table(X), self._names_of(X)
+            table, names, device = table_to_fit(X, sample_weight), self._names_of(X), device_of(X)
         else:
-            table, names = self._read_columns(X), self.__dict__.get("feature_names_in_")
+            device, names = self._device_for(X), self.__dict__.get("feature_names_in_")
+            table = self._read_columns(X, lambda rows: table_to_fit(rows, sample_weight))
         n, budget = table.shape[0], self._budget_to_go_on(table.shape[1], table.shape[0])
         weights = as_weights(sample_weight, n, "sample_weight", "row", needs_some=False)
-        with np.errstate(all="ignore"), _progress.task():
-            return self._add(summary_of(table, self._faded(weights, n), budget)[0], budget, names)
+        with np.errstate(all="ignore"), _progress.task(), active(device):
+            new, _ = summary_of(table, self._faded(weights, n), budget)
+            return self._add(new, budget, names, device)
 
     def merge(self, other: "IncrementalPCA") -> Self:
         """Add the rows that another model saw, as if they came after this one's.
@@ -233,10 +238,11 @@ class IncrementalPCA(GaussianModel):
         if other._summary is None:
             return self
         self._require_alike(other)
-        names = (other if self._summary is None else self).__dict__.get("feature_names_in_")
+        first = other if self._summary is None else self
+        names = first.__dict__.get("feature_names_in_")
         budget = self._budget_to_go_on(other.n_features_in_, other._summary.height)
         with np.errstate(all="ignore"), _progress.task():
-            return self._add(other._summary, budget, names)
+            return self._add(other._summary, budget, names, first._device)
 
     def _require_alike(self, other: "IncrementalPCA") -> None:
         if self.half_life != other.half_life:
@@ -296,7 +302,9 @@ class IncrementalPCA(GaussianModel):
         shares = np.exp2(np.arange(1 - n, 1) / float(self.half_life))
         return shares if weights is None else weights * shares
 
-    def _add(self, new: StreamSummary, budget: Budget, names: Array | None) -> Self:
+    def _add(
+        self, new: StreamSummary, budget: Budget, names: Array | None, device: Device | None
+    ) -> Self:
         if (summary := self._summary) is not None:
             if self.half_life is not None:
                 share = math.exp2(-new.counts.n_rows / self.half_life)
@@ -315,11 +323,17 @@ class IncrementalPCA(GaussianModel):
                 f"fit. Fewer rows than columns need {8 * budget.width / 2**20:.2g} MiB each.",
                 stacklevel=3,
             )
-        self._keep(new, budget, names, has_warned=new.discarded is not None)
+        self._keep(new, budget, names, device, has_warned=new.discarded is not None)
         return self
 
     def _keep(
-        self, summary: StreamSummary, budget: Budget, names: Array | None, *, has_warned: bool
+        self,
+        summary: StreamSummary,
+        budget: Budget,
+        names: Array | None,
+        device: Device | None,
+        *,
+        has_warned: bool,
     ) -> None:
         for name in LAZY:
             self.__dict__.pop(name, None)
@@ -331,10 +345,12 @@ class IncrementalPCA(GaussianModel):
             n_samples_seen_=summary.counts.n_rows,
             n_features_in_=budget.width,
         )
+        self._place(device)
 
     def _publish_all(self, fields: dict[str, Any]) -> None:
         self.__dict__["var_"] = fields["variances"]
         self._publish(fields, self.__dict__.get("feature_names_in_"))
+        self._place(self._device)
 
     def __sklearn_is_fitted__(self) -> bool:
         has_weight = self._summary is not None and self._summary.counts.total > 0

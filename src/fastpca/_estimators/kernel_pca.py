@@ -9,22 +9,26 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 from sklearn.exceptions import NotFittedError, PositiveSpectrumWarning
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from fastpca import _backends, _config, _progress, _threads
+from fastpca._devices import active, device_of, on_host
 from fastpca._errors import UnsupportedInputError
 from fastpca._estimators.base import Estimator
 from fastpca._kernel_pca import learned_map
 from fastpca._kernel_pca.embedding import Embedding, Fitted
 from fastpca._kernel_pca.fit import fit
 from fastpca._parameters import KernelRequest, check_flag, check_not_negative, refuse
-from fastpca._sources.inputs import as_table, each_chunk
+from fastpca._sources.chunks import stack_chunks
+from fastpca._sources.inputs import as_table, table_in_place
 from fastpca._sources.kernels import FORMULAS, Kernel
+from fastpca._sources.matrices import backend_for
 from fastpca._sources.points import require_finite
 from fastpca._sources.slices import runs
-from fastpca._sources.tables import EVERYTHING, ArrayTable, Table
+from fastpca._sources.tables import EVERYTHING, Table
 from fastpca._types import FLOAT64, Array
 
 KERNELS = (*FORMULAS, "precomputed")
@@ -116,6 +120,7 @@ class KernelPCA(Estimator):
 
     # Pickles name the public path, so that the private ones stay free to change.
     __module__ = "fastpca"
+    _USES_DEVICES = _TAKES_SPARSE_SCORES = True
     _FITTED_MARK = "eigenvalues_"
     _BY_COMPONENT = ("eigenvalues_", "explained_variance_", "explained_variance_ratio_")
 
@@ -203,28 +208,31 @@ class KernelPCA(Estimator):
                [-5.]])
         """
         self._fit(X)
-        with self._thread_limit():
-            return self._training_scores(
-                self._fitted(), self._embedded(), self.solver_report_.route
+        model, device = self._on_host(but="X_fit_"), self._device
+        with self._thread_limit(), active(device):
+            scores = self._training_scores(
+                model._fitted(), self._embedded(), self.solver_report_.route
             )
+            return scores if device is None else device.put(scores)
 
     def _fit(self, X: ArrayLike) -> None:
         request = KernelRequest(*(getattr(self, name) for name in KernelRequest._fields))
         request.check()
         self._check_parameters()
-        table, names, backend = as_table(X).in_memory(), self._names_of(X), _backends.current()
+        table, names = table_in_place(X).in_memory(), self._names_of(X)
+        backend, device = backend_for(table), device_of(X)
         if self.fit_inverse_transform and table.is_sparse:
             raise UnsupportedInputError(
                 "fit_inverse_transform=True does not support sparse input. Pass X.toarray(), or "
                 "leave it False."
             )
         median, learned = isinstance(self.gamma, str), {}
-        with self._thread_limit(), _progress.task():
+        with self._thread_limit(), _progress.task(), active(device):
             fitted, embedding, shares, report, cautions = fit(
                 table, self._kernel(table), median, request, bool(self.copy_X), backend
             )
             if self.fit_inverse_transform:
-                scores = self._training_scores(fitted, embedding, report.route)
+                scores = np.asarray(self._training_scores(fitted, embedding, report.route))
                 way = learned_map.learn(fitted, embedding, scores, self.alpha, median, backend)
                 learned = {
                     "X_transformed_fit_": way.anchors,
@@ -250,6 +258,7 @@ class KernelPCA(Estimator):
             solver_report_=report,
             _embedding=embedding.plain(),
         )
+        self._place(device)
 
     def _check_parameters(self) -> None:
         if not (callable(self.kernel) or (isinstance(self.kernel, str) and self.kernel in KERNELS)):
@@ -304,13 +313,13 @@ class KernelPCA(Estimator):
     def _training_scores(self, fitted: Fitted, embedding: Embedding, route: str) -> Array:
         """Exact eigenvectors give them without another pass over the kernel."""
         if embedding.is_explicit or route == "randomized" or (route == "krylov" and self.tol > 0):
-            points = as_table(fitted.points)
-            return embedding.scores(points, fitted, _backends.current())
+            points = table_in_place(fitted.points)
+            return embedding.scores(points, fitted, backend_for(points))
         return fitted.scores()
 
     @property
     def _n_features_out(self) -> int:
-        return len(self.eigenvalues_)
+        return self.eigenvalues_.shape[0]
 
     def _truncated(self, count: int) -> Self:
         if "_learned_map" in self.__dict__:
@@ -350,20 +359,17 @@ class KernelPCA(Estimator):
         array([[0.562],
                [0.329]])
         """
-        return self._scores_of(self._read(X))
+        return self._map(X, type(self)._scores_of)
 
     def _scores_of(self, table: Table) -> Array:
-        embedding, fitted, backend = self._embedded(), self._fitted(), _backends.current()
+        embedding, fitted, backend = self._embedded(), self._fitted(), backend_for(table)
         with self._thread_limit():
             if not table.is_stored:
                 return embedding.scores(table, fitted, backend)
-            scores = np.empty((table.shape[0], self._n_features_out), fitted.result_dtype(table))
-
-            def fill(rows: slice, chunk: Table) -> None:
-                scores[rows] = embedding.scores(chunk, fitted, backend)
-
-            each_chunk(table, fill)
-            return scores
+            out = np.empty((table.shape[0], self._n_features_out), fitted.result_dtype(table))
+            return stack_chunks(
+                table, lambda chunk: embedding.scores(chunk, fitted, _backends.current()), out
+            )
 
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Map scores back to rows.
@@ -396,13 +402,15 @@ class KernelPCA(Estimator):
         self._require_fit()
         self._require_way_back()
         with self._thread_limit():
-            return self._rows_of(self._read_scores(X, sparse=True).in_memory())
+            return self._map(
+                X, lambda model, scores: model._rows_of(scores.in_memory()), of_scores=True
+            )
 
     def _require_way_back(self) -> bool:
         """Raises an error that is also an AttributeError, by the fit if there is one."""
         if self.__sklearn_is_fitted__():
             name, learned = self._embedding["kernel"]["name"], "_learned_map" in self.__dict__
-            if not isinstance(self.X_fit_, np.ndarray):
+            if issparse(self.X_fit_):
                 raise NotFittedError(
                     "A model fitted on sparse data has no way back from scores. Fit on "
                     "X.toarray(), with fit_inverse_transform=True unless the kernel is 'linear' "
@@ -419,7 +427,7 @@ class KernelPCA(Estimator):
         return True
 
     def _rows_of(self, scores: Table) -> Array:
-        backend, fitted = _backends.current(), self._fitted()
+        backend, fitted = backend_for(scores), self._fitted()
         require_finite(scores, backend)
         if "_learned_map" not in self.__dict__:
             return self._embedded().preimages(scores, fitted, backend)
@@ -448,14 +456,22 @@ class KernelPCA(Estimator):
         >>> round(KernelPCA(1).fit([[0, 0], [4, 0]]).score([[1, 2]]), 6)
         -2.0
         """
-        table, total = self._read(X).in_memory(), 0.0
+        self._require_fit()
         with self._thread_limit(), _progress.task():
-            scores = self._scores_of(table)
-            for rows in runs(0, len(scores), max(SCORED_ENTRIES // table.shape[1], 1)):
-                errors = self._rows_of(ArrayTable(scores[rows].astype(FLOAT64)))
-                errors -= table.read(rows, EVERYTHING, FLOAT64)
-                total += float(np.einsum("ij,ij", errors, errors))
-        return -total / math.prod(table.shape)
+            errors = self._on_device(X, KernelPCA._squared_errors, self._read_columns)
+        return -float(on_host(errors).mean()) / self.n_features_in_
+
+    def _squared_errors(self, table: Table) -> Array:
+        table = table.in_memory()
+        scores, squares = np.asarray(self._scores_of(table)), np.empty(table.shape[0])
+        for rows in runs(0, len(scores), max(SCORED_ENTRIES // table.shape[1], 1)):
+            own = scores[rows].astype(FLOAT64)
+            found = self._rows_of(
+                as_table(own) if table.device is None else table_in_place(table.device.put(own))
+            )
+            errors = np.asarray(found) - table.read(rows, EVERYTHING, FLOAT64)
+            squares[rows] = np.einsum("ij,ij->i", errors, errors)
+        return squares
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fastpca import _backends
+from fastpca._devices import device_of
 from fastpca._estimators.base import Estimator
 from fastpca._projector import Projector
 from fastpca._sources.matrices import matrix_of
@@ -14,7 +15,7 @@ from fastpca._sources.passes import Centered
 from fastpca._sources.source import split_mean
 from fastpca._sources.sparse_passes import MOST_CANCELLED
 from fastpca._sources.tables import Table
-from fastpca._types import FLOAT32, FLOAT64, Array, DType
+from fastpca._types import FLOAT64, Array, DType
 
 
 class LinearModel(Estimator):
@@ -67,7 +68,7 @@ class LinearModel(Estimator):
 
     @property
     def _n_features_out(self) -> int:
-        return len(self.components_)
+        return self.components_.shape[0]
 
     def _n_rows(self) -> int:
         """Those of positive weight."""
@@ -128,9 +129,6 @@ class LinearModel(Estimator):
         parts = abs(self.components_[:, large][real]) * sizes[large]
         return large[(parts > deviations[real, None]).any(axis=0)]
 
-    def _result_dtype(self, table: Table) -> DType:
-        return table.dtype if self.components_.dtype == FLOAT32 else FLOAT64
-
     def _component_deviations(self) -> Array:
         """The fit's own, which mark noise and never overflow, unless the variances were edited."""
         variances = np.asarray(self.explained_variance_)[: len(self.components_)]
@@ -165,7 +163,7 @@ class LinearModel(Estimator):
         scores = self._transform_few(X)
         if scores is not None:
             return scores
-        return self._scores_of(self._read(X))
+        return self._map(X, type(self)._scores_of)
 
     def _scores_of(self, table: Table) -> Array:
         matrix, components = self._centered(table, self._result_dtype(table))
@@ -174,7 +172,7 @@ class LinearModel(Estimator):
     def _transform_few(self, X: ArrayLike) -> Array | None:
         """A short path for a few rows of a plain array, which cost less than checking them."""
         state = self.__dict__
-        if "components_" not in state or "feature_names_in_" in state:
+        if "components_" not in state or "feature_names_in_" in state or "_device" in state:
             return None
         factors, components = self._column_factors(), self.components_
         if factors is not None:
@@ -205,6 +203,8 @@ class LinearModel(Estimator):
         <Projector of 2 float32 columns to 1 scores>
         """
         self._require_fit()
+        if self._device is not None:
+            return self._on_host().to_projector(dtype)
         wanted, factors = np.dtype(dtype or self.components_.dtype), self._column_factors()
         weights, mean = self._scoring_vectors().astype(FLOAT64), np.array(self.mean_, FLOAT64)
         remainder = np.zeros(len(mean)) if self._mean_remainder is None else self._mean_remainder
@@ -237,13 +237,16 @@ class LinearModel(Estimator):
         array([[ 9., 12.]])
         """
         self._require_fit()
-        one_row = len(np.shape(X)) == 1
-        scores = self._read_scores(np.asarray(X)[None] if one_row else X)
+        if len(np.shape(X)) != 1:
+            return self._map(X, type(self)._rows_of, of_scores=True)
+        row: Any = X if device_of(X) else np.asarray(X)
+        return self._map(row[None, :], type(self)._rows_of, of_scores=True)[0, :]
+
+    def _rows_of(self, scores: Table) -> Array:
         dtype, loadings = self._result_dtype(scores), self.components_
         if self.whiten:
             loadings = loadings * np.nan_to_num(self._whitening_deviations(), posinf=0)[:, None]
         if (factors := self._column_factors()) is not None:
             loadings = loadings / np.where(factors > 0, factors, np.inf)
         vectors = np.ascontiguousarray(loadings, dtype).T
-        rows = matrix_of(scores, _backends.current(), dtype).project(vectors, offsets=self.mean_)
-        return rows[0] if one_row else rows
+        return matrix_of(scores, _backends.current(), dtype).project(vectors, offsets=self.mean_)

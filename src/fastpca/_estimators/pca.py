@@ -7,10 +7,11 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from fastpca._decompose import fit
+from fastpca._devices import active, device_of, on_host
 from fastpca._estimators.gaussian import GaussianModel
 from fastpca._estimators.peers import THEIRS
 from fastpca._parameters import Request, check_flag, check_not_negative
-from fastpca._sources.inputs import as_table
+from fastpca._sources.inputs import table_to_fit
 from fastpca._types import Array
 
 DENSE_SOLVERS = ("full", "randomized")
@@ -98,6 +99,8 @@ class PCA(GaussianModel):
     # Under metadata routing, weights meant for a later step of a pipeline pass this one by.
     __metadata_request__fit: ClassVar = {"sample_weight": False}
 
+    _USES_DEVICES = True
+
     def __init__(
         self,
         n_components: int | float | str | None = None,
@@ -168,18 +171,20 @@ class PCA(GaussianModel):
             self.power_iteration_normalizer,
             self.random_state,
         )
-        table, names = as_table(X), self._names_of(X)
+        table, names = table_to_fit(X, sample_weight, self.feature_weight), self._names_of(X)
         if table.is_sparse and self.svd_solver in DENSE_SOLVERS:
             raise TypeError(
                 f"svd_solver={self.svd_solver!r} does not support sparse input. Use "
                 "svd_solver='auto', which is exact and keeps it sparse."
             )
-        fitted = fit(
-            table, request, self.center, self.standardize, sample_weight, self.feature_weight
-        )
+        with active(device := device_of(X)):
+            fitted = fit(
+                table, request, self.center, self.standardize, sample_weight, self.feature_weight
+            )
         self._publish(fitted, names)
+        self._place(device)
         self.__dict__.pop("_n_weighted", None)
-        if sample_weight is not None and not (weights := np.asarray(sample_weight)).all():
+        if sample_weight is not None and not (weights := np.asarray(on_host(sample_weight))).all():
             self._n_weighted = int(np.count_nonzero(weights))
         return self
 

@@ -241,7 +241,9 @@ class ProbabilisticPCA(GaussianModel):
         >>> ProbabilisticPCA(1).fit([[0, 0], [3, 4], [6, 8]]).transform([[9, None]]).round(6)
         array([[10.]])
         """
-        table = self._read(X)
+        return self._map(X, type(self)._scores_with_gaps)
+
+    def _scores_with_gaps(self, table: Table) -> Array:
         try:
             return self._scores_of(table)
         except MissingValueError:

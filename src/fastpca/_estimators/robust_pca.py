@@ -166,7 +166,7 @@ class RobustPCA(LinearModel):
         >>> model.transform([[2, 2, 2, 2, 500, 2, 2, np.nan, 2]]).round(6)
         array([[6.]])
         """
-        return self._scores_of(self._read(X))
+        return self._map(X, type(self)._scores_of)
 
     def to_projector(self, dtype: object = None) -> NoReturn:
         """Refuse, because robust scores are not a linear map.

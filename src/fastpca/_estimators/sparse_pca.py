@@ -243,7 +243,7 @@ class SparsePCA(LinearModel):
         >>> model.transform([[7, 5]]).round(6)
         array([[3.]])
         """
-        return self._scores_of(self._read(X))
+        return self._map(X, type(self)._scores_of)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

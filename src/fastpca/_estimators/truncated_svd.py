@@ -7,10 +7,11 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from fastpca import _backends
 from fastpca._decompose import truncated_svd
+from fastpca._devices import active, device_of, on_host
 from fastpca._estimators.base import Estimator
 from fastpca._parameters import Request, check_choice, check_count
 from fastpca._projector import Projector
-from fastpca._sources.inputs import as_table
+from fastpca._sources.inputs import table_to_fit
 from fastpca._sources.matrices import matrix_of
 from fastpca._sources.tables import Table
 from fastpca._types import FLOAT32, FLOAT64, Array
@@ -66,6 +67,7 @@ class TruncatedSVD(Estimator):
 
     # Pickles name the public path, so that the private ones stay free to change.
     __module__ = "fastpca"
+    _USES_DEVICES = True
     _FITTED_MARK = "components_"
     _BY_COMPONENT = (
         "components_",
@@ -114,11 +116,13 @@ class TruncatedSVD(Estimator):
         >>> TruncatedSVD(1).fit([[3, 4], [6, 8]]).components_.round(6)
         array([[0.6, 0.8]])
         """
-        table, names = as_table(X), self._names_of(X)
-        fields = truncated_svd(table, self._request(*table.shape))
+        table, names = table_to_fit(X), self._names_of(X)
+        with active(device := device_of(X)):
+            fields = truncated_svd(table, self._request(*table.shape))
         self._set_names(names)
         self.__dict__.update({f"{name}_": value for name, value in fields.items()})
         self.n_samples_, self.n_features_in_ = table.shape
+        self._place(device)
         return self
 
     def _request(self, n: int, d: int) -> Request:
@@ -149,7 +153,7 @@ class TruncatedSVD(Estimator):
 
     @property
     def _n_features_out(self) -> int:
-        return len(self.components_)
+        return self.components_.shape[0]
 
     def _n_columns(self) -> int:
         return self.components_.shape[1]
@@ -179,7 +183,7 @@ class TruncatedSVD(Estimator):
         >>> TruncatedSVD(1).fit([[3, 4], [6, 8]]).transform([[9, 12]]).round(6)
         array([[15.]])
         """
-        return self._product(self._read(X), self.components_)
+        return self._map(X, lambda model, rows: model._product(rows, model.components_))
 
     def to_projector(self, dtype: DTypeLike | None = None) -> Projector:
         """Return `transform` as an immutable function, for hot loops.
@@ -201,7 +205,8 @@ class TruncatedSVD(Estimator):
         <Projector of 2 float32 columns to 1 scores>
         """
         self._require_fit()
-        weights = self.components_.astype(dtype or self.components_.dtype)
+        components = on_host(self.components_)
+        weights = components.astype(dtype or components.dtype)
         return Projector(weights, feature_names=self.__dict__.get("feature_names_in_"))
 
     def inverse_transform(self, X: ArrayLike) -> Array:
@@ -223,5 +228,6 @@ class TruncatedSVD(Estimator):
         >>> TruncatedSVD(1).fit([[3, 4], [6, 8]]).inverse_transform([[15]]).round(6)
         array([[ 9., 12.]])
         """
-        self._require_fit()
-        return self._product(self._read_scores(X), self.components_.T)
+        return self._map(
+            X, lambda model, scores: model._product(scores, model.components_.T), of_scores=True
+        )

@@ -6,9 +6,9 @@ import numpy as np
 
 from fastpca._backends.interface import Backend
 from fastpca._solvers.preimage import Expansion, preimages
-from fastpca._sources.inputs import as_table
+from fastpca._sources.inputs import table_in_place
 from fastpca._sources.kernels import Kernel
-from fastpca._sources.passes import Centered
+from fastpca._sources.matrices import dense_matrix_of
 from fastpca._sources.points import require_usable
 from fastpca._sources.tables import EVERYTHING, Table
 from fastpca._types import FLOAT32, FLOAT64, Array, DType
@@ -62,21 +62,25 @@ class Embedding(NamedTuple):
         return axes - axes.mean(axis=1, keepdims=True)
 
     def _basis(self, fitted: Fitted) -> Table:
-        return as_table(fitted.points if self.landmarks is None else self.landmarks)
+        return table_in_place(fitted.points if self.landmarks is None else self.landmarks)
 
     def scores(self, table: Table, fitted: Fitted, backend: Backend) -> Array:
         require_usable(table, self.kernel.name, backend)
         dtype = fitted.result_dtype(table)
         if self.remainder is not None:
             means, remainder = (term.astype(dtype) for term in (self.means, self.remainder))
-            matrix = Centered(self.kernel.features(table), backend, dtype, means, remainder)
+            matrix = dense_matrix_of(self.kernel.features(table), backend, dtype, means, remainder)
             return matrix.project(np.ascontiguousarray(self.axes_of(fitted), dtype))
         features = self.kernel.between(table, self._basis(fitted), backend)
-        if self.axes is None and table.shape[0] < len(fitted.eigenvalues) / 4:
+        if (
+            self.axes is None
+            and features.device is None
+            and table.shape[0] < len(fitted.eigenvalues) / 4
+        ):
             scores = self._few_scores(features, fitted, backend)
         else:
             scores = features.project(self.means, self.axes_of(fitted))
-        if not np.isfinite(scores).all():
+        if not backend.is_finite(scores):
             raise self.kernel.not_finite()
         return scores.astype(dtype, copy=False)
 
@@ -96,7 +100,7 @@ class Embedding(NamedTuple):
         if self.is_explicit:
             dtype = fitted.result_dtype(scores)
             loadings = np.ascontiguousarray(axes, dtype).T
-            return Centered(scores, backend, dtype).project(loadings, offsets=self.means)
+            return dense_matrix_of(scores, backend, dtype).project(loadings, offsets=self.means)
         basis = self._basis(fitted)
         if self.origin is None:
             origin, basis_scores = np.full(len(self.means), 1 / len(self.means)), fitted.scores()

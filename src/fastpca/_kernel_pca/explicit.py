@@ -9,7 +9,7 @@ from fastpca._parameters import KernelRequest, Request
 from fastpca._solvers.basis import complete, orthonormalize_in_order
 from fastpca._solvers.kernel import KernelSpectrum
 from fastpca._sources.kernels import Kernel
-from fastpca._sources.passes import Centered
+from fastpca._sources.matrices import dense_matrix_of
 from fastpca._sources.tables import Table
 from fastpca._types import FLOAT64, Array
 
@@ -28,7 +28,7 @@ def solve(
     axes, shares = pca["components"][real], pca["explained_variance_ratio"][real]
     lengths = pca["score_deviations"][real] * (points.shape[0] - 1) ** 0.5
     mean, remainder = (pca[name].astype(FLOAT64) for name in ("mean", "mean_remainder"))
-    matrix = Centered(features, backend, FLOAT64, mean, remainder)
+    matrix = dense_matrix_of(features, backend, FLOAT64, mean, remainder)
     vectors = np.ascontiguousarray(matrix.project(axes.astype(FLOAT64), 1 / lengths).T)
     # Dividing by a small length magnifies what a vector has of the larger ones.
     vectors = orthonormalize_in_order(vectors, backend)

@@ -15,8 +15,8 @@ from fastpca._solvers.finish import SIGN_TIE
 from fastpca._solvers.kernel import KernelSpectrum
 from fastpca._solvers.randomized import generator
 from fastpca._solvers.solve import limits
-from fastpca._sources.inputs import as_table
-from fastpca._sources.kernel_matrix import KernelMatrix
+from fastpca._sources.device_kernel import kernel_matrix_of
+from fastpca._sources.inputs import table_in_place
 from fastpca._sources.kernels import FORMULAS, Kernel, median_gamma
 from fastpca._sources.pairwise import SymmetrizedTable
 from fastpca._sources.passes import NotFiniteError
@@ -54,7 +54,7 @@ def fit(
     require_usable(table, kernel.name, backend)
     # A given matrix is copied last, so that the copy and the solver's tiles are never both held.
     stored = None if is_given else stored_form(table, copy=copy)
-    points = table if stored is None else as_table(stored)
+    points = table if stored is None else table_in_place(stored)
     if median and kernel.name in FORMULAS:
         kernel = kernel._replace(gamma=median_gamma(kernel.name, points, backend) or kernel.gamma)
 
@@ -127,9 +127,15 @@ def _solve(
 
     table = kernel.among(points, backend)
     steps = kernel_plan.plan(
-        points.shape[0], count, request.eigen_solver, table.flops, table.dtype, limits()
+        points.shape[0],
+        count,
+        request.eigen_solver,
+        table.flops,
+        table.dtype,
+        limits(),
+        bool(table.device),
     )
-    matrix = KernelMatrix(table)
+    matrix = kernel_matrix_of(table)
     spectrum = exact.solve(matrix, count, points.dtype, steps, request)
     note = cautions.asymmetry(table) if isinstance(table, SymmetrizedTable) else None
     return spectrum, Embedding(kernel, matrix.means), note

@@ -10,6 +10,7 @@ from fastpca._solvers import ridge
 from fastpca._solvers.solve import limits
 from fastpca._sources.inputs import as_table
 from fastpca._sources.kernels import FORMULAS, Kernel, median_gamma
+from fastpca._sources.matrices import dense_matrix_of
 from fastpca._sources.passes import Centered, NotFiniteError
 from fastpca._sources.points import mean_of
 from fastpca._sources.tables import ArrayTable, Table
@@ -36,11 +37,11 @@ class LearnedMap(NamedTuple):
 
     def rows(self, scores: Table, backend: Backend) -> Array:
         if self.loadings is not None:
-            matrix = Centered(scores, backend, FLOAT64)
+            matrix = dense_matrix_of(scores, backend, FLOAT64)
             return matrix.project(self.loadings.T, offsets=self.intercept)
         table = self.kernel.between(scores, ArrayTable(self.anchors), backend)
         rows = table.project(None, self.coefficients.T)
-        if not np.isfinite(rows).all():
+        if not backend.is_finite(rows):
             raise self.kernel.not_finite()
         rows += self.intercept
         return rows

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastpca import _config, _threads
 from fastpca._backends.interface import Backend
-from fastpca._sources.inputs import refuse_empty_column, refuse_infinity
+from fastpca._sources.survey import refuse_empty_column, refuse_infinity
 from fastpca._sources.tables import EVERYTHING, Index, Table
 from fastpca._types import FLOAT64, Array, Block, DType
 

@@ -13,8 +13,9 @@ from fastpca._robust import pursuit
 from fastpca._solvers.basis import row_norms
 from fastpca._solvers.plan import too_large
 from fastpca._solvers.solve import limits
-from fastpca._sources.inputs import each_chunk, refuse_empty_column, refuse_infinity, row_blocks
+from fastpca._sources.chunks import each_chunk
 from fastpca._sources.slices import runs
+from fastpca._sources.survey import refuse_empty_column, refuse_infinity, row_blocks
 from fastpca._sources.tables import EVERYTHING, ArrayTable, Table
 from fastpca._types import FLOAT64, Array
 

@@ -12,10 +12,11 @@ from fastpca._selection.curves import gaussian_terms, log_unit, numbered
 from fastpca._selection.spectrum import as_variances, dimensions, rough_spectrum
 from fastpca._solvers.plan import too_large
 from fastpca._solvers.solve import limits, solve
-from fastpca._sources.inputs import each_chunk, row_blocks
+from fastpca._sources.chunks import each_chunk
 from fastpca._sources.points import some_rows
 from fastpca._sources.source import TableSource
 from fastpca._sources.sparse import SparseTable
+from fastpca._sources.survey import row_blocks
 from fastpca._sources.tables import ArrayTable, Table
 from fastpca._sources.weights import RowWeights
 from fastpca._types import FLOAT64, Array
@@ -132,15 +133,21 @@ def _held_out_misfit(source: TableSource, weights: Array, is_held: Array, d: int
     found, _ = solve(training, Request(min(training.rows.n_positive - source.center, d)))
     along, beyond = np.zeros(len(found.values)), 0.0
 
-    def add(part: slice, chunk: Table) -> None:
+    def add(table: Table, own_weights: Array) -> None:
         nonlocal along, beyond
-        if len(chosen := np.flatnonzero(is_held[part])):
-            matrix = training.matrix_for(some_rows(chunk, chosen), np.sqrt(weights[part][chosen]))
-            along += matrix.score_products(found.vectors, False)[0].diagonal()
-            if len(along) < source.shape[1]:
-                beyond += matrix.distances(found.vectors, np.zeros(len(along)))[1].sum()
+        matrix = training.matrix_for(table, np.sqrt(own_weights))
+        along += matrix.score_products(found.vectors, False)[0].diagonal()
+        if len(along) < source.shape[1]:
+            beyond += matrix.distances(found.vectors, np.zeros(len(along)))[1].sum()
 
-    each_chunk(source.table, add)
+    def add_held(part: slice, chunk: Table) -> None:
+        if len(chosen := np.flatnonzero(is_held[part])):
+            add(some_rows(chunk, chosen), weights[part][chosen])
+
+    if source.table.cluster is None and source.table.device is None:
+        each_chunk(source.table, add_held)
+    else:  # Picking the rows out would bring them here.
+        add(source.table, np.where(is_held, weights, 0))
     variances = found.values / training.rows.total
     noise, volumes = gaussian_terms(found.values, found.left_over, d, training.rows.total)
     distances = np.append(0, np.cumsum(along / variances)[:-1])

@@ -2,15 +2,12 @@
 
 import numpy as np
 
+from fastpca._backends.host import row_norms as row_norms
 from fastpca._backends.interface import Backend
 from fastpca._types import EPSILON, Array
 
 # Rounds of orthonormalizing before a direction that stays tiny is replaced.
 PATIENCE = 3
-
-
-def row_norms(rows: Array) -> Array:
-    return np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
 
 
 def symmetric(lower: Array) -> Array:
@@ -47,7 +44,7 @@ def orthonormalize(rows: Array, against: Array, backend: Backend, seed: int = 0)
     Where the rows fall short of full rank, random directions make up the number.
     """
     epsilon = EPSILON[rows.dtype]
-    norms = row_norms(rows)
+    norms = backend.row_norms(rows)
     for attempt in range(40):
         rows = rows * _inverse(norms).astype(rows.dtype)[:, None]
         if len(against):
@@ -73,7 +70,7 @@ def orthonormalize(rows: Array, against: Array, backend: Backend, seed: int = 0)
             missing = values < epsilon**0.5
             shape = (np.count_nonzero(missing), rows.shape[1])
             rows[missing] = np.random.default_rng([seed, attempt]).standard_normal(shape)
-        norms = row_norms(rows)
+        norms = backend.row_norms(rows)
     raise np.linalg.LinAlgError("Could not complete an orthonormal basis.")
 
 

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from fastpca._solvers.lanczos import basis_rows, block_width, expected_steps
+from fastpca._solvers.lanczos import DEVICE_WIDTH, basis_rows, block_width, expected_steps
 from fastpca._solvers.plan import LARGEST_DIRECT, READ_COST, TRIDIAGONAL_COST, Limits, too_large
 from fastpca._types import DType
 
@@ -24,11 +24,17 @@ class KernelStep(NamedTuple):
 
 
 def plan(
-    n: int, count: int, solver: str, entry_flops: float, dtype: DType, limits: Limits
+    n: int,
+    count: int,
+    solver: str,
+    entry_flops: float,
+    dtype: DType,
+    limits: Limits,
+    on_device: bool = False,
 ) -> tuple[KernelStep, ...]:
     """Steps to try until one meets the contract. Raises MemoryError if none can run."""
     is_slow = not math.isinf(held_bytes(n, dtype, 0, limits)) and entry_flops > 128
-    width = block_width(count, is_slow=is_slow)
+    width = DEVICE_WIDTH if on_device else block_width(count, is_slow=is_slow)
     needs = {
         "dense": dense_bytes(n, count),
         "krylov": 8 * n * (1.5 * basis_rows(count, width) + 2 * count + 10 * width),

@@ -14,6 +14,8 @@ from fastpca._types import Array, DType
 # A lone value just above a flat spectrum needs a few steps to show itself.
 LEAST_STEPS = 4
 MOST_STEPS = 20_000
+# Vectors that a GPU multiplies in about the time that it takes to read the matrix.
+DEVICE_WIDTH = 32
 
 
 class Converged(NamedTuple):
@@ -66,11 +68,11 @@ def lanczos(
     """
     n_locked, length = locked.shape
     capacity = basis_rows(count, width)
-    rows = np.empty((n_locked + capacity, length))
+    rows = backend.room((n_locked + capacity, length))
     rows[:n_locked] = locked
     basis, projected = rows[n_locked:], np.zeros((capacity, capacity))
-    image = np.random.default_rng(n_locked).standard_normal((width, length))
-    block = orthonormalize(image, locked, backend)
+    image = backend.keep(np.random.default_rng(n_locked).uniform(-1, 1, (width, length)))
+    block = orthonormalize(image, rows[:n_locked], backend)
     size = steps = coupled = 0
     next_check = count // width + LEAST_STEPS
     last_check: tuple[int, float] | None = None
@@ -95,7 +97,8 @@ def lanczos(
         residuals = row_norms(backend.matmul(ritz[:, newest], backend.matmul(image, block.T)))
         worst = float((residuals / allowed).max())
         if worst <= 1:
-            return Converged(values[:wanted], backend.matmul(ritz, basis[:size]), residuals)
+            vectors = np.asarray(backend.matmul(ritz, basis[:size]))
+            return Converged(values[:wanted], vectors, residuals)
 
         beyond = max(values[wanted + width - 1], 1e-16 * abs(values[0]))
         steps_left = _steps_to_gain(worst, values[wanted - 1] / beyond - 1)

@@ -10,8 +10,8 @@ from fastpca._solvers.basis import complete, orthonormalize_in_order, row_norms,
 from fastpca._solvers.kernel import KernelSpectrum, positive_part
 from fastpca._sources.kernel_matrix import KernelMatrix
 from fastpca._sources.kernels import Kernel
+from fastpca._sources.matrices import dense_matrix_of
 from fastpca._sources.pairwise import FormulaTable
-from fastpca._sources.passes import Centered
 from fastpca._sources.points import some_rows
 from fastpca._sources.slices import runs
 from fastpca._sources.tables import EVERYTHING, ArrayTable, Table
@@ -117,12 +117,12 @@ def _span_of(inner: KernelMatrix, count: int) -> _Span:
 def _scatter_in(span: _Span, table: KernelTable, pilot: Array) -> tuple[Array, Array]:
     """The means of the table's columns, and the scatter of the points along the directions."""
     backend, directions = table.backend, span.directions
-    totals = Centered(table, backend, FLOAT64, pilot).totals(products=not span.is_graded)
+    totals = dense_matrix_of(table, backend, FLOAT64, pilot).totals(products=not span.is_graded)
     summary = Summary(*totals.summarize(pilot, table.shape[0]))
     if not len(directions):
         return summary.mean, np.empty((0, 0))
     if summary.scatter is None:
-        matrix = Centered(table, backend, FLOAT64, summary.mean)
+        matrix = dense_matrix_of(table, backend, FLOAT64, summary.mean)
         return summary.mean, matrix.score_products(directions, with_image=False)[0]
     image = backend.matmul(directions, symmetric(summary.scatter))
     return summary.mean, backend.matmul(image, directions.T)
@@ -130,7 +130,7 @@ def _scatter_in(span: _Span, table: KernelTable, pilot: Array) -> tuple[Array, A
 
 def _eigenpairs(table: KernelTable, means: Array, axes: Array) -> tuple[Array, Array, Array]:
     """Values and orthonormal vectors from the scores themselves, and the axes that give those."""
-    n, scores = table.shape[0], table.project(means, axes).T
+    n, scores = table.shape[0], np.asarray(table.project(means, axes)).T
     lengths = row_norms(scores)
     order = np.argsort(-lengths, kind="stable")
     lengths, rows = lengths[order], np.concatenate([scores[order], axes[order]], axis=1)
@@ -158,7 +158,7 @@ def _telling_rows(
 ) -> Array:
     """A sample that favors high leverage, so that no direction goes unseen."""
     probes = table.backend.matmul(rng.standard_normal((PROBES, len(whitened))), whitened)
-    leverages = row_norms(table.project(means, probes)) ** 2
+    leverages = table.backend.row_norms(table.project(means, probes)) ** 2
     keys = rng.exponential(size=len(leverages)) / (leverages + leverages.mean() / 4)
     return np.sort(np.argsort(keys)[: FITTED_PER_LANDMARK * table.shape[1]])
 

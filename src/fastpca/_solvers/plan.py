@@ -4,7 +4,7 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
-from fastpca._solvers.lanczos import basis_rows, block_width, expected_steps
+from fastpca._solvers.lanczos import DEVICE_WIDTH, basis_rows, block_width, expected_steps
 from fastpca._solvers.problem import Step
 from fastpca._sources.interface import Layout
 from fastpca._sources.summaries import DENSE_ENOUGH
@@ -21,6 +21,10 @@ SPARSE_PAIR_COST = 50.0  # Of two entries in one row.
 SPARSE_COPY_COST = 1200.0  # Of putting an entry in order by rows and by columns.
 # A route that overruns working_memory counts as this many times the work.
 OVERRUN_PENALTY = 10
+# On a device, in its own flops: of one entry in a pass, of one step of an iteration, and of its
+# eigensolver for each row and for each cube.
+DEVICE_READ_COST, DEVICE_ITERATION_COST = 500.0, 1e11
+DEVICE_ROW_COST, DEVICE_TRIDIAGONAL_COST = 6e8, 40.0
 
 # 16 float32 vectors of this length fill a second-level cache.
 CACHED_COLUMNS = 8192
@@ -53,6 +57,9 @@ def plan(
     count = target if isinstance(target, int) else 1
     is_cache_bound = layout.is_sparse and (dtype == FLOAT64 or d > CACHED_COLUMNS)
     width = block_width(count, is_cache_bound=is_cache_bound, is_slow=layout.disk_bytes > 0)
+    precision = dtype
+    if layout.on_device:
+        width, precision = DEVICE_WIDTH, FLOAT64
     needs = _bytes_needed(n, d, target, width, oversamples)
 
     def can_run(step: Step) -> bool:
@@ -62,9 +69,9 @@ def plan(
     if solver == "full":
         steps = [Step("svd", "svd_solver='full'")]
     elif solver == "randomized":
-        steps = [Step("randomized", "svd_solver='randomized'", dtype)]
+        steps = [Step("randomized", "svd_solver='randomized'", precision)]
     else:
-        steps = _direct(n, d, target, dtype, layout)
+        steps = _direct(n, d, target, precision, layout)
         if isinstance(target, int) and 2 * basis_rows(target, width) <= min(n, d):
             budget = _direct_cost(n, d, steps[0].precision, layout, limits)
             budget /= _pass_cost(n, d, target, width, dtype, layout)
@@ -74,7 +81,7 @@ def plan(
                 budget = 0
             elif needs[steps[0].route] > limits.working:
                 budget *= OVERRUN_PENALTY
-            steps = _with_krylov(steps, budget, expected_steps(target, width, dtype), dtype)
+            steps = _with_krylov(steps, budget, expected_steps(target, width, dtype), precision)
             steps = [step._replace(width=width) for step in steps]
         if n < d and isinstance(target, int):
             steps += _before_a_copy(n, d, target, layout, limits)
@@ -150,6 +157,9 @@ def _by_precision(route: str, reason: str, single_first: bool, budget: float = 0
 
 def _direct_cost(n: int, d: int, precision: DType, layout: Layout, limits: Limits) -> float:
     small, stored, passes = min(n, d), n * d * layout.density, 1.0
+    if layout.on_device:
+        solving = small * (DEVICE_ROW_COST + DEVICE_TRIDIAGONAL_COST * small**2)
+        return n * d * (1.25 * small + DEVICE_READ_COST * (n < d)) + solving
     forming = n * d * (small + (READ_COST if n < d else 0)) * precision.itemsize / 8
     if n >= d and layout.density <= DENSE_ENOUGH:
         forming = stored * (SPARSE_PAIR_COST * stored / n / 2 + SPARSE_COPY_COST)
@@ -161,6 +171,8 @@ def _direct_cost(n: int, d: int, precision: DType, layout: Layout, limits: Limit
 
 
 def _pass_cost(n: int, d: int, count: int, width: int, precision: DType, layout: Layout) -> float:
+    if layout.on_device:
+        return n * d * DEVICE_READ_COST + DEVICE_ITERATION_COST
     per_entry = (
         2 * SPARSE_PRODUCT_COST * layout.density if layout.is_sparse else 4 * THIN_PRODUCT_COST
     )

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from fastpca._backends.interface import Backend
-from fastpca._solvers.basis import orthonormalize, row_norms
+from fastpca._solvers.basis import orthonormalize
 from fastpca._solvers.problem import Problem, Spectrum, Step
 from fastpca._solvers.refine import refine
 from fastpca._types import Array
@@ -43,14 +43,14 @@ def power_iterations(
     """An orthonormal basis for random vectors after one product, and so many rounds more."""
     if isinstance(rounds, str):
         rounds = 7 if few_components else 4
-    basis = generator(random_state).standard_normal(shape)
+    basis = backend.keep(generator(random_state).standard_normal(shape))
     for rounds_left in range(rounds, -1, -1):
         basis = product(basis)
         if rounds_left and not orthonormal_throughout:
-            basis /= row_norms(basis).max()
+            basis = basis * (1 / backend.row_norms(basis).max(keepdims=True))
         else:
             basis = orthonormalize(basis, basis[:0], backend)
-    return basis
+    return np.asarray(basis)
 
 
 def generator(random_state: int | np.random.RandomState | None) -> np.random.Generator:

@@ -14,6 +14,7 @@ class Layout(NamedTuple):
     is_sparse: bool = False
     by_rows_only: bool = False
     disk_bytes: float = 0  # Read in each pass.
+    on_device: bool = False  # Where all passes are float64.
 
 
 class Source(Protocol):
@@ -56,13 +57,13 @@ class Source(Protocol):
         """The R factor of A."""
 
     def copy(self, columns: Array) -> Array:
-        """These columns of A, in float64."""
+        """These columns of A in float64, for the backend's `svd_solver`."""
 
     def back_project(self, weights: Array, precision: DType) -> Array:
         """``weights @ A``."""
 
     def normal_product(self, vectors: Array, precision: DType) -> Array:
-        """``vectors @ A.T @ A``, as float64."""
+        """``vectors @ A.T @ A``, as float64, and kept by the backend if the vectors are."""
 
     def score_products(self, vectors: Array, with_image: bool) -> tuple[Array, Array]:
         """For the scores B = A V', the lower triangle of B'B and, if asked, B'A."""

@@ -7,11 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastpca._backends.interface import Backend
+from fastpca._sources.device_kernel import (
+    DeviceFormulaTable,
+    DeviceGivenTable,
+    DeviceSymmetrizedTable,
+)
 from fastpca._sources.pairwise import CallableTable, FormulaTable, GivenTable, SymmetrizedTable
 from fastpca._sources.points import Normalized, center_of, some_rows
 from fastpca._sources.tables import ArrayTable, Selected, Table
 from fastpca._sources.tiles import KernelTable
-from fastpca._types import FLOAT32, FLOAT64, Array, DType, Formula
+from fastpca._types import EPSILON, FLOAT32, FLOAT64, Array, DType, Formula
 
 # The term and the shape of each.
 FORMULAS = {
@@ -55,11 +60,14 @@ class Kernel(NamedTuple):
         # Polynomials of points far from the origin vary only in their last digits.
         in_range = self.name == "precomputed" or (self.is_exponential and 1e-20 < self.gamma < 1e20)
         kernel = self._replace(single=single and in_range and points.dtype == FLOAT32)
+        most_expanded = MOST_EXPANDED[kernel.precision(points)]
+        if kernel.single and points.device is not None:  # Its float64 has digits to spare.
+            kernel = kernel._replace(single=False)
+            most_expanded *= (EPSILON[FLOAT32] / EPSILON[FLOAT64]) ** 0.5
         if self.name in ("linear", "cosine") or (self.name == "rbf" and not points.is_sparse):
             center = center_of(self.features(points), backend)
             if self.name != "rbf" or (
-                self.gamma * squared_radius(points, center, backend)
-                <= MOST_EXPANDED[kernel.precision(points)]
+                self.gamma * squared_radius(points, center, backend) <= most_expanded
             ):
                 kernel = kernel._replace(center=center)
         sample = np.unique(np.linspace(0, points.shape[0] - 1, 2 * PILOT_ROWS).astype(int))
@@ -79,6 +87,8 @@ class Kernel(NamedTuple):
     def between(self, points: Table, basis: Table, backend: Backend) -> KernelTable:
         """The kernel of any points with training points, less the offset."""
         dtype = self.precision(points)
+        if self.name == "precomputed" and points.device is not None:
+            return DeviceGivenTable(points, self.offset, backend)
         if self.name == "precomputed":
             return GivenTable(points, self.offset, dtype, backend)
         if self.function is not None:
@@ -86,10 +96,12 @@ class Kernel(NamedTuple):
             return CallableTable(function, self.vectorized, points, basis, self.offset, backend)
         left = self.features(points)
         right = left if basis is points else self.features(basis)
-        return FormulaTable(self._formula(), left, right, self.center, dtype, backend)
+        return _formula_table(self._formula(), left, right, self.center, dtype, backend)
 
     def among(self, points: Table, backend: Backend) -> KernelTable:
         """The symmetric kernel of training points with one another."""
+        if self.name == "precomputed" and points.device is not None:
+            return DeviceSymmetrizedTable(points, self.offset, backend)
         if self.name == "precomputed":
             return SymmetrizedTable(points, self.offset, self.precision(points), backend)
         return self.between(points, points, backend)
@@ -112,9 +124,22 @@ class Kernel(NamedTuple):
         return Formula(term, shape, self.gamma, self.coef0, self.degree, self.offset)
 
 
+def _formula_table(
+    formula: Formula,
+    left: Table,
+    right: Table,
+    center: Array | None,
+    dtype: DType,
+    backend: Backend,
+) -> KernelTable:
+    if left.device is None and right.device is None:
+        return FormulaTable(formula, left, right, center, dtype, backend)
+    return DeviceFormulaTable(formula, left, right, center, backend)
+
+
 def squared_radius(points: Table, center: Array, backend: Backend) -> float:
     """The greatest squared distance of a point from the center."""
-    table = FormulaTable(
+    table = _formula_table(
         Formula("squared"), ArrayTable(center[None]), points, None, FLOAT64, backend
     )
     _, width = table.tile_shape(1)

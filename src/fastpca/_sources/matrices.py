@@ -1,86 +1,123 @@
 """The passes that suit a table, and those of a stored table: its chunks' passes, merged."""
 
+import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from fastpca import _config
+from fastpca import _backends, _config
+from fastpca._backends.device import DeviceBackend
 from fastpca._backends.interface import Backend
-from fastpca._sources.inputs import each_chunk
+from fastpca._sources.chunks import reduce_chunks, stack_chunks
+from fastpca._sources.device_passes import DeviceCentered
 from fastpca._sources.passes import Centered
 from fastpca._sources.sparse_passes import SparseCentered
 from fastpca._sources.tables import Table
-from fastpca._types import Array, DType
+from fastpca._types import FLOAT64, Array, Block, DType
+
+T = TypeVar("T")
+
+
+def backend_for(table: Table) -> Backend:
+    host = _backends.current()
+    return host if table.device is None else cast(Backend, DeviceBackend(table.device, host))
 
 
 def matrix_of(table: Table, backend: Backend, dtype: DType, *terms: Array | None) -> Centered:
     """`Centered`, by the class that reads this table best."""
-    kind = Chunked if table.is_stored else SparseCentered if table.is_sparse else Centered
-    return kind(table, backend, dtype, *terms)
+    if table.is_stored:
+        return (Chunked if table.cluster is None else Distributed)(table, backend, dtype, *terms)
+    if table.is_sparse:
+        return SparseCentered(table, backend, dtype, *terms)
+    return dense_matrix_of(table, backend, dtype, *terms)
+
+
+def dense_matrix_of(table: Table, backend: Backend, dtype: DType, *terms: Array | None) -> Centered:
+    """The same for a table in memory, in dense blocks even if it is sparse."""
+    return (Centered if table.device is None else DeviceCentered)(table, backend, dtype, *terms)
 
 
 class Chunked(Centered):
-    """Each pass reads the table once, in order."""
+    """Each pass reads the table once."""
 
-    def _each_chunk(self, visit: Callable[[slice, Centered], None]) -> None:
-        def with_terms(rows: slice, chunk: Table) -> None:
-            roots = None if self.roots is None else self.roots[rows]
-            terms = (self.shift, self.remainder, self.scale, roots, self.cancelling)
-            visit(rows, matrix_of(chunk, self.backend, self.dtype, *terms))
+    def _on_chunk(self, work: Callable[..., T]) -> Callable[..., T]:
+        dtype, by_column, cancelling = self.dtype, self.terms()[:3], self.cancelling
 
-        each_chunk(self.table, with_terms)
+        def on_chunk(chunk: Table, roots: Array | None, *parts: Array) -> T:
+            terms = (*by_column, roots, cancelling)
+            return work(matrix_of(chunk, _backends.current(), dtype, *terms), *parts)
 
-    def _stack(self, out: Array, part_of: Callable[[Centered], Any]) -> Array:
-        self._each_chunk(lambda rows, chunk: out.__setitem__(rows, part_of(chunk)))
-        return out
+        return on_chunk
 
-    def _sum(self, parts_of: Callable[[slice, Centered], tuple[Array, ...]]) -> list[Array]:
-        sums: list[Array] = []
+    def _stack(self, width: int, dtype: DType, work: Callable[[Centered], Array]) -> Array:
+        out = np.empty((self.table.shape[0], width), dtype)
+        return stack_chunks(self.table, self._on_chunk(work), out, self.roots)
 
-        def add(rows: slice, chunk: Centered) -> None:
-            parts = parts_of(rows, chunk)
-            if not sums:
-                sums.extend(np.zeros(part.shape) for part in parts)
-            for total, part in zip(sums, parts, strict=True):
-                total += part
-
-        self._each_chunk(add)
-        return sums
+    def _reduce(self, work: Callable[..., T], merge: Callable[[T, T], T], *by_row: Array) -> T:
+        return reduce_chunks(self.table, self._on_chunk(work), merge, self.roots, *by_row)
 
     def project(
         self, vectors: Array, factors: Array | None = None, offsets: Array | None = None
     ) -> Array:
-        out = np.empty((self.table.shape[0], len(vectors)), self.dtype)
-        return self._stack(out, lambda chunk: chunk.project(vectors, factors, offsets))
+        work = operator.methodcaller("project", vectors, factors, offsets)
+        return self._stack(len(vectors), self.dtype, work)
 
     def back_project(self, weights: Array) -> Array:
-        (image,) = self._sum(lambda rows, chunk: (chunk.back_project(weights[:, rows]),))
-        return image.astype(self.dtype, copy=False)
+        def image(chunk: Centered, own: Array) -> Array:
+            return chunk.back_project(own.T).astype(FLOAT64, copy=False)
+
+        return self._reduce(image, operator.iadd, weights.T).astype(self.dtype, copy=False)
 
     def normal_product(self, vectors: Array) -> Array:
-        return self._sum(lambda _, chunk: (chunk.normal_product(vectors),))[0]
+        return self._reduce(lambda chunk: chunk.normal_product(vectors), operator.iadd)
 
     def score_products(self, vectors: Array, with_image: bool) -> tuple[Array, Array]:
-        products, image = self._sum(lambda _, chunk: chunk.score_products(vectors, with_image))
-        return products, image
+        return self._reduce(
+            lambda chunk: chunk.score_products(vectors, with_image),
+            lambda first, second: (first[0] + second[0], first[1] + second[1]),
+        )
 
     def distances(self, vectors: Array, weights: Array) -> tuple[Array, Array]:
-        out = np.empty((self.table.shape[0], 2))
-        self._stack(out, lambda chunk: np.stack(chunk.distances(vectors, weights), axis=1))
+        out = self._stack(2, FLOAT64, lambda chunk: np.stack(chunk.distances(vectors, weights), 1))
         return out[:, 0].copy(), out[:, 1].copy()
 
-    def triangle(self, start: Array | None = None) -> Array:
-        def extend(rows: slice, chunk: Centered) -> None:
-            nonlocal start
-            start = chunk.triangle(start)
-
-        self._each_chunk(extend)
-        assert start is not None
-        return start
+    def triangle(self) -> Array:
+        return self._reduce(lambda chunk: chunk.triangle(), _stacked_triangles)
 
     def copy(self) -> Array:
-        return self._stack(np.empty(self.table.shape, self.dtype), lambda chunk: chunk.copy())
+        return self._stack(self.table.shape[1], self.dtype, lambda chunk: chunk.copy())
 
     def gram_panel(self) -> int | None:
         return max(int(_config.current().working_bytes / 6 / (8 * self.table.shape[1])), 8)
+
+
+def _stacked_triangles(first: Array, second: Array) -> Array:
+    backend, spent = _backends.current(), np.asfortranarray(first)
+    return backend.with_lapack_in(1, lambda: backend.extend_triangle(spent, Block(second), True))
+
+
+class Distributed(Chunked):
+    """A cluster can be read by panels of columns too, so wide rows never leave it."""
+
+    def _reduce_panels(self, work: Callable[[Centered], T], merge: Callable[[T, T], T]) -> T:
+        assert self.table.cluster is not None
+        dtype, roots = self.dtype, self.roots
+
+        def on_panel(panel: Table, *terms: Any) -> T:
+            return work(matrix_of(panel, _backends.current(), dtype, *terms, roots))
+
+        return self.table.cluster.reduce_columns(on_panel, merge, *self.terms()[:3])
+
+    def gram_panel(self) -> int | None:
+        return None
+
+    def gram(self) -> Array:
+        return self._reduce_panels(lambda panel: panel.gram(), operator.iadd)
+
+    def back_project(self, weights: Array) -> Array:
+        assert self.table.cluster is not None
+        if not self.table.cluster.lies_by_columns:
+            return super().back_project(weights)
+        parts = self._reduce_panels(lambda panel: [panel.back_project(weights)], operator.add)
+        return np.concatenate(parts, axis=1)

@@ -176,9 +176,12 @@ class SymmetrizedTable(GivenTable):
             gaps *= 0.5
             out += gaps
 
+    def _peaks(self) -> list[float]:
+        return np.max(list(self._seen.values()), axis=0).tolist()
+
     def asymmetry(self) -> float:
         """The greatest gap so far as a share of the largest entry, or 0 if it is only rounding."""
-        gap, peak = np.max(list(self._seen.values()), axis=0).tolist()
+        gap, peak = self._peaks()
         return gap / max(peak, gap) if gap > math.pow(self.resolution, 0.6) * peak else 0.0
 
 

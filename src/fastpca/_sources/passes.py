@@ -1,6 +1,7 @@
 """Whole passes over a centered, scaled and weighted table."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -8,10 +9,11 @@ import numpy as np
 
 from fastpca import _threads
 from fastpca._backends.interface import Backend, Totals
-from fastpca._sources.inputs import row_blocks, survey
+from fastpca._sources.chunks import reduce_chunks
 from fastpca._sources.schedule import Load, Schedule, schedule
-from fastpca._sources.slices import runs
-from fastpca._sources.tables import EVERYTHING, Index, Selected, Table
+from fastpca._sources.slices import cut, runs
+from fastpca._sources.survey import row_blocks, survey
+from fastpca._sources.tables import EVERYTHING, Selected, Table
 from fastpca._sources.weights import RowWeights
 from fastpca._types import FLOAT64, Array, Block, DType
 
@@ -25,10 +27,6 @@ SMALL_WORK = 250_000
 
 class NotFiniteError(ArithmeticError):
     """A pass met NaN, infinity or overflow, and stopped."""
-
-
-def _cut(vector: Array | None, part: Index) -> Array | None:
-    return None if vector is None else vector[part]
 
 
 class Centered:
@@ -58,17 +56,17 @@ class Centered:
 
     def rows(self, rows: slice) -> Block:
         values = self.table.read(rows, EVERYTHING, self.dtype)
-        return Block(values, self.shift, self.remainder, self.scale, _cut(self.roots, rows))
+        return Block(values, self.shift, self.remainder, self.scale, cut(self.roots, rows))
 
     def columns(self, columns: slice) -> Block:
         values = self.table.read(EVERYTHING, columns, self.dtype)
-        shift, remainder = _cut(self.shift, columns), _cut(self.remainder, columns)
-        return Block(values, shift, remainder, _cut(self.scale, columns), self.roots)
+        shift, remainder = cut(self.shift, columns), cut(self.remainder, columns)
+        return Block(values, shift, remainder, cut(self.scale, columns), self.roots)
 
     def select(self, columns: Array) -> "Centered":
         """These columns, in this order."""
-        shift, remainder = _cut(self.shift, columns), _cut(self.remainder, columns)
-        table, scale = Selected(self.table, columns), _cut(self.scale, columns)
+        shift, remainder = cut(self.shift, columns), cut(self.remainder, columns)
+        table, scale = Selected(self.table, columns), cut(self.scale, columns)
         part = type(self)(table, self.backend, self.dtype, shift, remainder, scale, self.roots)
         if self.cancelling is not None:
             part.cancelling = np.flatnonzero(np.isin(columns, self.cancelling))
@@ -194,6 +192,18 @@ class Centered:
             sums[0] += other
         return sums[0]
 
+    def scaled_product(self, vectors: Array, scale: Array | None, weight: float) -> Array:
+        """The same for any A, given its scale in float64 and its rows' weight. It spends A."""
+        # The scale and the remainder cost less on the vectors than on every entry.
+        remainder, self.remainder, self.scale = self.remainder, None, None
+        if scale is not None:
+            vectors = vectors * scale
+        product = self.normal_product(np.ascontiguousarray(vectors, self.dtype))
+        if remainder is not None:
+            along = np.einsum("ij,j->i", vectors, remainder)
+            product -= (weight * along)[:, None] * remainder
+        return product if scale is None else product * scale
+
     def score_products(self, vectors: Array, with_image: bool) -> tuple[Array, Array]:
         """For the scores B = A V', the lower triangle of B'B and, if asked, B'A."""
         count, width = vectors.shape
@@ -251,14 +261,14 @@ class Centered:
             survey(self.table)
         return within, beyond
 
-    def triangle(self, start: Array | None = None) -> Array:
-        """The square R factor of A, stacked on any `start`, which it spends."""
+    def triangle(self) -> Array:
+        """The square R factor of A."""
         width = self.table.shape[1]
         # Householder steps run at a fraction of the rate of a product.
         plan = self._schedule(
             8 * width + 64, copies=True, part_bytes=8 * width**2, least_step=min(4 * width, 1024)
         )
-        triangles: list[Array | None] = [start] + [None] * (len(plan.parts) - 1)
+        triangles: list[Array | None] = [None] * len(plan.parts)
 
         def extend(part: int, rows: slice, band: range | None) -> None:
             triangles[part] = self.backend.extend_triangle(triangles[part], self.rows(rows))
@@ -290,8 +300,14 @@ def _amortizing(vectors: Array) -> int:
 
 def plain_mean(table: Table, rows: RowWeights) -> Array:
     """Column means for a table that may hold anything: NaN where they are not finite."""
-    mean = np.zeros(table.shape[1])
-    for part, block in row_blocks(table):
-        shares = np.ones(len(block)) if rows.roots is None else rows.roots[part] ** 2
-        mean += np.einsum("i,ij->j", shares / rows.total, block)
+    total = rows.total
+
+    def of_chunk(chunk: Table, roots: Array | None) -> Array:
+        mean = np.zeros(chunk.shape[1])
+        for part, block in row_blocks(chunk):
+            shares = np.ones(len(block)) if roots is None else roots[part] ** 2
+            mean += np.einsum("i,ij->j", shares / total, block)
+        return mean
+
+    mean = reduce_chunks(table, of_chunk, operator.add, rows.roots)
     return np.where(np.isfinite(mean), mean, np.nan)

@@ -4,10 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from fastpca._backends.device import block_entries
 from fastpca._backends.interface import Backend
-from fastpca._sources.inputs import row_blocks, survey
-from fastpca._sources.passes import Centered, NotFiniteError, plain_mean
+from fastpca._devices import Device
+from fastpca._sources.device_table import DeviceTable
+from fastpca._sources.matrices import dense_matrix_of
+from fastpca._sources.passes import NotFiniteError, plain_mean
+from fastpca._sources.slices import runs
 from fastpca._sources.sparse import SparseTable
+from fastpca._sources.survey import row_blocks, survey
 from fastpca._sources.tables import EVERYTHING, ArrayTable, Index, Table
 from fastpca._sources.weights import RowWeights
 from fastpca._types import FLOAT64, Array, DType
@@ -28,7 +33,7 @@ def require_finite(table: Table, backend: Backend) -> None:
         return
     try:
         if table.shape[1]:
-            Centered(table, backend, table.dtype).totals(products=False)
+            dense_matrix_of(table, backend, table.dtype).totals(products=False)
     except NotFiniteError:
         survey(table, CURE)
 
@@ -37,7 +42,7 @@ def _require_not_negative(table: Table, kernel: str) -> None:
     place = None
     if isinstance(table, SparseTable):
         place = _first(table, table.matrix.data < 0)
-    else:
+    elif not (isinstance(table, DeviceTable) and bool(table.device.xp.min(table.values) >= 0)):
         for rows, block in row_blocks(table):
             if block.min() < 0:
                 row, column = np.argwhere(block < 0)[0].tolist()
@@ -65,6 +70,8 @@ def stored_form(table: Table, *, copy: bool) -> Any:
     """An array or a CSR matrix, which without `copy` is the user's own where possible."""
     if isinstance(table, SparseTable):
         return table.matrix.tocsr(copy=copy)
+    if isinstance(table, DeviceTable):
+        return table.device.xp.asarray(table.values, copy=copy)
     original = table.values if isinstance(table, ArrayTable) else table.array
     if not copy and original is not None and original.dtype.kind in "biuf":
         return original
@@ -101,7 +108,7 @@ def mean_of(table: Table, backend: Backend) -> Array:
     """Of finite, dense rows, in float64."""
     first_row = table.read(slice(0, 1), EVERYTHING, FLOAT64)[0].copy()
     try:
-        totals = Centered(table, backend, FLOAT64, first_row).totals(products=False)
+        totals = dense_matrix_of(table, backend, FLOAT64, first_row).totals(products=False)
     except NotFiniteError:
         return plain_mean(table, RowWeights.of(table.shape[0], None))  # The sums overflowed.
     return totals.summarize(first_row, table.shape[0])[0]
@@ -113,7 +120,7 @@ class Normalized(Table):
     def __init__(self, table: Table) -> None:
         self.table, self.is_sparse, self.n_stored = table, table.is_sparse, table.n_stored
         self.shape, self.dtype, self.resolution = table.shape, table.dtype, table.resolution
-        self.lengths = np.ones(table.shape[0])
+        self.lengths, self.device = np.ones(table.shape[0]), table.device
         # Through the largest entry, so that no square overflows or vanishes.
         if table.is_sparse:
             for first in range(0, table.shape[0], 4096):
@@ -122,6 +129,13 @@ class Normalized(Table):
                 block.data /= np.repeat(np.where(peaks > 0, peaks, 1), np.diff(block.indptr))
                 squares = block.multiply(block) @ np.ones(table.shape[1])
                 self.lengths[first : first + 4096] = peaks * np.sqrt(squares)
+        elif (device := table.device) is not None:
+            xp = device.xp
+            for rows in runs(0, table.shape[0], max(block_entries() // table.shape[1], 1)):
+                block = xp.astype(table.block_on(device, rows, EVERYTHING), xp.float64)
+                peaks = xp.max(xp.abs(block), axis=1)
+                block /= xp.where(peaks > 0, peaks, xp.ones_like(peaks))[:, None]
+                self.lengths[rows] = device.fetch(peaks * xp.linalg.vector_norm(block, axis=1))
         else:
             for rows, block in row_blocks(table):
                 peaks = abs(block).max(axis=1, initial=0)
@@ -132,6 +146,9 @@ class Normalized(Table):
     def convert(self, rows: Index, columns: Index, dtype: DType) -> Array:
         block = self.table.read(rows, columns, FLOAT64) / self.lengths[rows, None]
         return block.astype(dtype, copy=False)
+
+    def block_on(self, device: Device, rows: Index, columns: Index) -> Any:
+        return self.table.block_on(device, rows, columns) / device.put(self.lengths[rows, None])
 
     def sparse_rows(self, rows: slice, dtype: DType) -> Any:
         block = self.table.sparse_rows(rows, FLOAT64)

@@ -17,6 +17,10 @@ def length(part: slice) -> int:
     return part.stop - part.start
 
 
+def cut(array: Array | None, part: slice | Array) -> Array | None:
+    return None if array is None else array[part]
+
+
 def runs(start: int, stop: int, step: int) -> list[slice]:
     return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
 

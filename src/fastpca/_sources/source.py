@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from fastpca._backends.interface import Backend, Summary
-from fastpca._sources.inputs import survey
 from fastpca._sources.interface import Layout
 from fastpca._sources.matrices import matrix_of
 from fastpca._sources.passes import Centered, NotFiniteError
 from fastpca._sources.sparse_passes import MOST_CANCELLED
 from fastpca._sources.summaries import about_zero, summarize
+from fastpca._sources.survey import survey
 from fastpca._sources.tables import Rescaled, Table
 from fastpca._sources.weights import RowWeights
 from fastpca._types import FLOAT32, FLOAT64, Array, DType
@@ -53,8 +53,14 @@ class TableSource:
         self.table, self.backend, self.rows = table, backend, rows
         self.feature_weight, self.center, self.standardize = feature_weight, center, standardize
         self.shape, self.dtype = table.shape, table.dtype
-        self.layout = Layout(table.density, table.is_sparse, table.is_stored, table.disk_bytes)
-        self.passes = 0
+        self.layout = Layout(
+            table.density,
+            table.is_sparse,
+            table.is_stored and table.cluster is None,
+            table.disk_bytes,
+            table.device is not None,
+        )
+        self.passes = table.passes
         self.exponent = 0
         self._deviations: Array | None = None
         # The mean and the scale are in the units of `table`: columns divided by 2**_exponents.
@@ -170,16 +176,7 @@ class TableSource:
         return self._matrix(precision).back_project(weights.astype(precision, copy=False))
 
     def normal_product(self, vectors: Array, precision: DType) -> Array:
-        # The scale and the remainder cost less on the vectors than on every entry.
-        matrix = self._matrix(precision)
-        remainder, matrix.remainder, matrix.scale = matrix.remainder, None, None
-        if self._scale is not None:
-            vectors = vectors * self._scale
-        product = matrix.normal_product(np.ascontiguousarray(vectors, precision))
-        if remainder is not None:
-            along = np.einsum("ij,j->i", vectors, remainder)
-            product -= (self.rows.total * along)[:, None] * remainder
-        return product if self._scale is None else product * self._scale
+        return self._matrix(precision).scaled_product(vectors, self._scale, self.rows.total)
 
     def score_products(self, vectors: Array, with_image: bool) -> tuple[Array, Array]:
         return self._matrix(FLOAT64).score_products(vectors, with_image)

@@ -13,10 +13,10 @@ import numpy as np
 
 from fastpca import _config, _threads
 from fastpca._backends.interface import VECTOR_PADDING
-from fastpca._sources.inputs import survey
 from fastpca._sources.passes import LONGEST_SINGLE_SUM, Centered
 from fastpca._sources.schedule import Schedule
 from fastpca._sources.slices import aligned_zeros, runs
+from fastpca._sources.survey import survey
 from fastpca._sources.tables import EVERYTHING
 from fastpca._types import FLOAT64, Array, Block
 

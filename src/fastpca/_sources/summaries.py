@@ -1,14 +1,20 @@
 """The first pass: column statistics, and perhaps the scatter matrix, about the mean."""
 
+import copy
 import math
+import operator
 
 import numpy as np
 
+from fastpca import _backends
 from fastpca._backends.interface import Backend, Summary
-from fastpca._sources.inputs import each_chunk, survey
-from fastpca._sources.passes import Centered, NotFiniteError
+from fastpca._sources.chunks import reduce_chunks
+from fastpca._sources.device_passes import DeviceCentered
+from fastpca._sources.matrices import dense_matrix_of
+from fastpca._sources.passes import NotFiniteError
 from fastpca._sources.slices import runs
 from fastpca._sources.sparse_passes import MOST_CANCELLED, PANEL_VECTORS, SparseCentered
+from fastpca._sources.survey import survey
 from fastpca._sources.tables import EVERYTHING, Selected, Table
 from fastpca._sources.weights import RowWeights
 from fastpca._types import FLOAT64, Array, Block, DType
@@ -17,13 +23,19 @@ PILOT_ENTRIES = 1 << 16
 # Past this share of stored entries, dense blocks give the scatter matrix sooner than pairs do.
 DENSE_ENOUGH = 0.15
 
+# Some rows' summary, unless they have no weight, and their weight.
+Weighed = tuple[Summary | None, float]
+
 
 def summarize(
     table: Table, rows: RowWeights, precision: DType, products: bool, backend: Backend
 ) -> tuple[Summary, int]:
     """The summary, and how often the table was read for it."""
+    known = table.summary if rows.roots is None else None
+    if known is not None and products <= (known.scatter is not None):
+        return copy.deepcopy(known if products else known._replace(scatter=None)), 0
     if table.is_stored:
-        return _of_chunks(table, rows, precision, products, backend), 1
+        return _of_chunks(table, rows, precision, products), 1
     if table.is_sparse and not (products and table.density > DENSE_ENOUGH):
         return _of_sparse(table, rows, products, backend), 1 + products
     return _of_dense(table, rows, precision, products, backend)
@@ -36,8 +48,8 @@ def _of_dense(
 
     def read(near: Array) -> Summary:
         shift = near.astype(precision, copy=False)
-        totals = Centered(table, backend, precision, shift, roots=roots).totals(products=products)
-        return Summary(*totals.summarize(shift, rows.total))
+        matrix = dense_matrix_of(table, backend, precision, shift, None, None, roots)
+        return Summary(*matrix.totals(products=products).summarize(shift, rows.total))
 
     summary = read(_pilot_mean(table, rows, precision, backend))
     # A pilot far from the mean cancels digits, which products can spare less than moments.
@@ -50,6 +62,9 @@ def _pilot_mean(table: Table, rows: RowWeights, precision: DType, backend: Backe
     """The mean of a few rows. Summed about one of them, it is exact for a constant column."""
     n, d = table.shape
     chosen, roots, weight = rows.sample(min(max(n // 32, PILOT_ENTRIES // d, 4), 256))
+    if table.device is not None:
+        shares = None if roots is None else roots**2
+        return DeviceCentered(table, backend, FLOAT64).mean_of(chosen, shares)
     values = table.read(chosen, EVERYTHING, precision)
     first, totals = values[0].copy(), backend.totals(d, False)
     roots = None if roots is None else roots.astype(precision)
@@ -86,25 +101,38 @@ def _of_sparse(table: Table, rows: RowWeights, products: bool, backend: Backend)
     return Summary(mean, remainder, squares, scatter, least, float(squares.sum()), 1)
 
 
-def _of_chunks(
-    table: Table, rows: RowWeights, precision: DType, products: bool, backend: Backend
-) -> Summary:
+def _of_chunks(table: Table, rows: RowWeights, precision: DType, products: bool) -> Summary:
     """Each chunk is summed about its own mean, so one read is enough however the mean drifts."""
-    whole: Summary | None = None
-    weight = 0.0
 
-    def add(part: slice, chunk: Table) -> None:
-        nonlocal whole, weight
-        if not (own := rows.part(part)).total:
-            survey(chunk)
-            return
-        summary, _ = summarize(chunk, own, precision, products, backend)
-        whole = summary if whole is None else _merged(whole, weight, summary, own.total)
-        weight += own.total
+    def of_rows(chunk: Table, roots: Array | None) -> Weighed:
+        return summarize_chunk(chunk, roots, precision, products)
 
-    each_chunk(table, add)
+    def of_columns(panel: Table) -> list[Summary]:
+        return [summarize(panel, rows, precision, False, _backends.current())[0]]
+
+    if table.cluster is not None and table.cluster.lies_by_columns and not products:
+        *vectors, _, least, totals, retained = zip(
+            *table.cluster.reduce_columns(of_columns, operator.add), strict=True
+        )
+        mean, remainder, squares = map(np.concatenate, vectors)
+        return Summary(mean, remainder, squares, None, min(least), sum(totals), min(retained))
+    whole, _ = reduce_chunks(table, of_rows, merge_weighed, rows.roots)
     assert whole is not None
     return whole
+
+
+def summarize_chunk(chunk: Table, roots: Array | None, precision: DType, products: bool) -> Weighed:
+    if not (rows := RowWeights.of_part(chunk.shape[0], roots)).total:
+        survey(chunk)
+        return None, 0
+    return summarize(chunk, rows, precision, products, _backends.current())[0], rows.total
+
+
+def merge_weighed(first: Weighed, second: Weighed) -> Weighed:
+    """It spends the first, and leaves the second as it is."""
+    if first[0] is None or second[0] is None:
+        return copy.deepcopy(second) if first[0] is None else first
+    return _merged(first[0], first[1], second[0], second[1]), first[1] + second[1]
 
 
 def pooled(

@@ -4,12 +4,17 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Generator
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastpca._devices import Device
 from fastpca._errors import InvalidInputError
 from fastpca._types import EPSILON, FLOAT32, FLOAT64, Array, DType, SparseBlock
+
+if TYPE_CHECKING:
+    from fastpca._backends.interface import Summary
+    from fastpca._sources.cluster import Cluster
 
 Index = slice | Array
 EVERYTHING = slice(None)
@@ -31,6 +36,10 @@ class Table(ABC):
     is_stored = False  # Whether it must be read by `chunks`.
     disk_bytes = 0.0  # What each pass reads from a disk.
     first_row = 0  # Its place in the user's data, if it is a chunk.
+    device: Device | None = None  # Where its passes run, unless on the host.
+    cluster: "Cluster | None" = None  # Its chunks, if they are with Dask's workers.
+    passes = 0  # Those that it took to learn its shape,
+    summary: "Summary | None" = None  # and what they found of its unweighted rows, in float64.
 
     @property
     def density(self) -> float:
@@ -39,6 +48,10 @@ class Table(ABC):
     @abstractmethod
     def convert(self, rows: Index, columns: Index, dtype: DType) -> Array:
         """A block as `dtype`, with NaN for what is missing. One index at most is an array."""
+
+    def block_on(self, device: Device, rows: Index, columns: Index) -> Any:
+        """A float32 or float64 block as the device's array. Never write to it."""
+        return device.put(self.read(rows, columns, self.dtype))
 
     def label(self, column: int) -> str:
         """How an error names a column."""
@@ -136,7 +149,7 @@ class _View(Table):
         self.resolution, self.resolutions = table.resolution, table.resolutions
         self.is_sparse, self.n_stored = table.is_sparse, table.n_stored
         self.is_stored, self.disk_bytes = table.is_stored, table.disk_bytes
-        self.first_row = table.first_row
+        self.first_row, self.device, self.passes = table.first_row, table.device, table.passes
 
     @abstractmethod
     def of(self, table: Table) -> Table:
@@ -154,6 +167,10 @@ class Selected(_View):
         super().__init__(table)
         self.columns, self.shape = columns, (table.shape[0], len(columns))
         self.resolutions = None if table.resolutions is None else table.resolutions[columns]
+        self.cluster = table.cluster and table.cluster.selected(columns)
+
+    def block_on(self, device: Device, rows: Index, columns: Index) -> Any:
+        return self.table.block_on(device, rows, self.columns[columns])
 
     def of(self, table: Table) -> Table:
         return Selected(table, self.columns)
@@ -187,6 +204,10 @@ class Rescaled(_View):
     def __init__(self, table: Table, exponents: Array) -> None:
         super().__init__(table)
         self.exponents, self.factors = exponents, np.ldexp(1.0, -exponents)
+        self.cluster = table.cluster and table.cluster.rescaled(exponents)
+
+    def block_on(self, device: Device, rows: Index, columns: Index) -> Any:
+        return self.table.block_on(device, rows, columns) * device.put(self.factors[columns])
 
     def of(self, table: Table) -> Table:
         return Rescaled(table, self.exponents)

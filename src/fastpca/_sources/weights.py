@@ -37,13 +37,13 @@ class RowWeights(NamedTuple):
         n_positive, roots = int(np.count_nonzero(weights)), np.sqrt(weights, out=weights)
         return RowWeights(n_positive, total, freedom, effective_count, unit, roots, pairs)
 
-    def part(self, rows: slice) -> "RowWeights":
+    @staticmethod
+    def of_part(n_rows: int, roots: Array | None) -> "RowWeights":
         """Of some rows, with only what a pass needs."""
-        if self.roots is None:
-            return RowWeights.of(rows.stop - rows.start, None)
-        roots = self.roots[rows]
+        if roots is None:
+            return RowWeights.of(n_rows, None)
         total = float(np.einsum("i,i", roots, roots))
-        return self._replace(n_positive=int(np.count_nonzero(roots)), total=total, roots=roots)
+        return RowWeights(int(np.count_nonzero(roots)), total, total, total, roots=roots)
 
     def sample(self, size: int) -> tuple[Index, Array | None, float]:
         """At most `size` rows spread evenly by weight, and their roots and total weight."""

@@ -12,10 +12,11 @@ from fastpca._parameters import Request
 from fastpca._results import SolverReport
 from fastpca._solvers.plan import too_large
 from fastpca._solvers.solve import limits, solve
-from fastpca._sources.inputs import each_chunk, survey
-from fastpca._sources.matrices import matrix_of
+from fastpca._sources.chunks import reduce_chunks
+from fastpca._sources.matrices import backend_for, matrix_of
 from fastpca._sources.passes import Centered
 from fastpca._sources.source import TableSource
+from fastpca._sources.survey import survey
 from fastpca._sources.tables import ArrayTable, Table
 from fastpca._sources.weights import RowWeights
 from fastpca._stream.decompose import FactorSource
@@ -66,7 +67,7 @@ def summary_of(
 ) -> tuple[StreamSummary, SolverReport | None]:
     """With a report if the summary is of low rank. Its leading components are exact even then."""
     n, d = table.shape
-    if table.is_stored and budget.allows(n):
+    if table.is_stored and table.cluster is None and budget.allows(n):
         return _of_chunks(table, weights, budget), None
     resolutions = table.resolution if table.resolutions is None else table.resolutions
     empty = StreamSummary(Counts(n, 0, 0, 0), np.zeros(d), np.zeros(d), table.dtype, resolutions)
@@ -77,7 +78,7 @@ def summary_of(
     rows, is_exact = RowWeights.of(n, weights), budget.allows(n)
     standardize = budget.standardize and not is_exact
     source = TableSource(
-        table, _backends.current(), rows, None, center=True, standardize=standardize
+        table, backend_for(table), rows, None, center=True, standardize=standardize
     )
     summary, report = empty._replace(counts=Counts.of(n, rows)), None
     if not is_exact:
@@ -91,14 +92,12 @@ def summary_of(
 
 
 def _of_chunks(table: Table, weights: Array | None, budget: Budget) -> StreamSummary:
-    summaries: list[StreamSummary] = []
-
-    def add(rows: slice, chunk: Table) -> None:
-        own, _ = summary_of(chunk, None if weights is None else weights[rows], budget)
-        summaries.append(compacted(summaries.pop().plus(own), budget) if summaries else own)
-
-    each_chunk(table, add)
-    return summaries[0]
+    return reduce_chunks(
+        table,
+        lambda chunk, own: summary_of(chunk, own, budget)[0],
+        lambda first, second: compacted(first.plus(second), budget),
+        weights,
+    )
 
 
 def _centered(source: TableSource, table: Table) -> Centered:
@@ -109,7 +108,7 @@ def _centered(source: TableSource, table: Table) -> Centered:
 def _rows_of(source: TableSource, table: Table) -> Array:
     """The centered rows, with the one that centering makes redundant reflected away."""
     source.summarize(FLOAT64, scatter=False)
-    rows, roots = _centered(source, table).copy(), source.rows.roots
+    rows, roots = np.asarray(_centered(source, table).copy()), source.rows.roots
     if roots is not None:
         rows, roots = rows[roots > 0] * math.sqrt(source.rows.unit), roots[roots > 0]
     first, others = (1, 1) if roots is None else (roots[0], roots[1:, None])

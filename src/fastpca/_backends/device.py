@@ -1,0 +1,180 @@
+"""The backend for a GPU's arrays: the reference, in float64, and tuned where the time goes.
+
+float64 products are beyond the reach of TF32 and autocast, and on GPUs made for computing they
+are as fast as float32's. Small matrices go to the host's backend, as does all that is not here.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastpca import _config
+from fastpca._backends import reference
+from fastpca._backends.interface import Backend, Eigensolver, Summary
+from fastpca._devices import Device, Resident
+from fastpca._types import Array, Formula
+
+# From this size on, the device's eigensolver repays the journey.
+LEAST_EIGEN_SIZE = 384
+# So does a product with every side this long.
+LEAST_PRODUCT_SIDE = 512
+# A device adds a product's terms one after another, so long sums are cut into runs.
+SHORTEST_RUN = 1024
+# A symmetric product is cut into bands of this many columns or more, to skip its upper triangle.
+NARROWEST_BAND, MOST_BANDS = 128, 8
+
+
+def block_entries() -> int:
+    """Of a float64 block. A pass has a few in hand."""
+    return max(int(_config.current().working_bytes / 4 / 8), 1)
+
+
+class DeviceBackend:
+    """A `Backend`, whose products and solvers take `Resident` matrices too."""
+
+    def __init__(self, device: Device, host: Backend) -> None:
+        self.device, self.host, self.xp = device, host, device.xp
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.host, name)
+
+    def keep(self, vectors: Any) -> Resident:
+        return Resident(self.device.put(vectors), self.device)
+
+    def room(self, shape: tuple[int, int]) -> Resident:
+        return self.keep(self.xp.empty(shape, dtype=self.xp.float64, device=self.device.place))
+
+    def row_norms(self, rows: Any) -> Array:
+        if not isinstance(rows, Resident):
+            return self.host.row_norms(rows)
+        return self.device.fetch(self.xp.linalg.vector_norm(rows.values, axis=1))
+
+    def is_finite(self, array: Any) -> bool:
+        if not isinstance(array, Resident):
+            return self.host.is_finite(array)
+        return bool(self.xp.all(self.xp.isfinite(array.values)))
+
+    def matmul(self, left: Any, right: Any) -> Any:
+        """Combinations of resident vectors stay on the device. Their inner products do not."""
+        is_resident = isinstance(left, Resident) or isinstance(right, Resident)
+        if not is_resident and (
+            min(*left.shape, right.shape[1]) < LEAST_PRODUCT_SIDE or left.dtype != np.float64
+        ):
+            return self.host.matmul(left, right)
+        product = self.device.put(left) @ self.device.put(right)
+        stays = isinstance(right, Resident) and not right.is_transposed
+        return self.keep(product) if stays else self.device.fetch(product)
+
+    @contextmanager
+    def solving(self, matrix: Any) -> Iterator[None]:
+        """Each library has its own errors, and CuPy's are off by default."""
+        is_cupy = self.device.library == "cupy"
+        try:
+            with import_module("cupyx").errstate(linalg="raise") if is_cupy else nullcontext():
+                yield
+        except (RuntimeError, np.linalg.LinAlgError) as error:
+            raise np.linalg.LinAlgError(
+                f"The solver of {self.device} failed on a matrix of shape {tuple(matrix.shape)} "
+                f"({error}). Ask for a few components, or fit a NumPy copy of the data."
+            ) from error
+
+    def eigensolver(self, lower: Any, spend: bool = False) -> Eigensolver:
+        if len(lower) < LEAST_EIGEN_SIZE:
+            return self.host.eigensolver(np.asarray(lower), spend)
+        with self.solving(lower):
+            values, vectors = reference.eigensolver(self.device.put(lower))
+            if not self.is_finite(found := self.device.fetch(values)):
+                raise np.linalg.LinAlgError("it returned NaN")
+        return _Solved(found, vectors, self.device)
+
+    def svd_solver(self, matrix: Any) -> Eigensolver:
+        """The long side is factored here. The triangle's SVD is one that the host does better."""
+        if not isinstance(matrix, Resident):
+            return self.host.svd_solver(matrix)
+        with self.solving(matrix):
+            basis, triangle = self.xp.linalg.qr(matrix.values.T)
+        solver, count = self.host.svd_solver(self.device.fetch(triangle).T.copy()), len(matrix)
+        vectors = self.device.put(solver.vectors(count)) @ basis.T
+        return _Solved(solver.values(count), vectors, self.device)
+
+
+class _Solved(NamedTuple):
+    """An `Eigensolver` whose vectors are fetched as they are asked for."""
+
+    all_values: Array
+    all_vectors: Any
+    device: Device
+
+    def values(self, count: int) -> Array:
+        return self.all_values[:count]
+
+    def vectors(self, count: int) -> Array:
+        count = min(count, self.all_vectors.shape[0])
+        return np.array(self.device.fetch(self.all_vectors[:count, :]), order="C")
+
+
+class DeviceTotals(reference.Totals):
+    """Sums of blocks that are already centered. Nothing waits for the device until the end."""
+
+    def __init__(self, width: int, products: bool, device: Device) -> None:
+        super().__init__(width, products)
+        xp, self.device = device.xp, device
+        if products:
+            self.product = xp.zeros((width, width), dtype=xp.float64, device=device.place)
+
+    def add_moments(self, rows: Any, roots: Any) -> None:
+        self.sums += roots @ rows
+        if not self.products:
+            self.squares += self.device.xp.linalg.vector_norm(rows, axis=0) ** 2
+
+    def add_products(self, rows: Any) -> None:
+        """The lower triangle of ``rows.T @ rows``, from a batch of runs."""
+        xp, (height, width) = self.device.xp, rows.shape
+        run = min(max(SHORTEST_RUN, 4 * width), height)
+        whole = height - height % run
+        n_bands = min(max(width // NARROWEST_BAND, 1), MOST_BANDS)
+        step = math.ceil(width / n_bands / NARROWEST_BAND) * NARROWEST_BAND
+        batches = [xp.reshape(rows[:whole, :], (-1, run, width))]
+        for batch in batches + [rows[None, whole:, :]] * (whole < height):
+            for start in range(0, width, step):
+                stop = min(start + step, width)
+                band = batch[:, :, start:stop].mT @ batch[:, :, :stop]
+                self.product[start:stop, :stop] += xp.sum(band, axis=0)
+
+    def own_squares(self) -> Any:
+        return self.device.xp.linalg.diagonal(self.product) if self.products else self.squares
+
+    def matrix(self) -> Array:
+        return self.device.fetch(self.product)
+
+    def summarize(self, shift: Array | None, weight: float) -> Summary:
+        found = super().summarize(None if shift is None else self.device.put(shift), weight)
+        arrays = (None if array is None else self.device.fetch(array) for array in found[:4])
+        return Summary(*arrays, *found[4:])  # type: ignore[arg-type, call-arg]
+
+
+def pairwise(formula: Formula, left: Any, right: Any, device: Device) -> Any:
+    """A tile, in as few sweeps over it as the array API allows."""
+    term, shape, factor, constant, _, offset = formula
+    xp = device.xp
+    if term == "expanded":
+        # The norms ride along in the product, which then is the whole exponent.
+        x, y = (xp.sum(side * side, axis=1, keepdims=True) for side in (left, right))
+        left = xp.concat([left * (-2 * factor), x * factor, xp.ones_like(x)], axis=1)
+        tile = left @ xp.concat([right, xp.ones_like(y), y * factor], axis=1).T
+    elif term == "product":
+        tile = (left * factor) @ right.T
+    else:
+        tile = reference.sum_of_terms(term, left, right, block_entries()) * factor
+    if constant:
+        tile += constant
+    if term != "expanded" or offset > 0.5:
+        return reference.shaped(formula, tile)
+    assert shape == "exp"
+    tile = xp.exp(tile)
+    tile -= offset
+    return tile

@@ -1,0 +1,162 @@
+"""The blocks of a Dask collection, and work on them. Dask does the scheduling and the retries."""
+
+import copy
+import functools
+from collections.abc import Callable, Iterator
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from fastpca import _config
+from fastpca._sources.slices import cut, length
+from fastpca._sources.tables import Rescaled, Selected, Table
+from fastpca._types import Array
+
+T = TypeVar("T")
+
+# Results that one task merges.
+FAN_IN = 8
+
+
+class Cluster(NamedTuple):
+    """A Dask array or DataFrame, with the selection and the units of the views of it."""
+
+    collection: Any
+    by_rows: Any  # The same in blocks of whole rows.
+    heights: tuple[int, ...]  # Of those blocks.
+    as_table: Callable[[Any], Table]
+    columns: Array | None = None
+    exponents: Array | None = None
+
+    def selected(self, columns: Array) -> "Cluster":
+        chosen = columns if self.columns is None else self.columns[columns]
+        return self._replace(columns=chosen, exponents=cut(self.exponents, columns))
+
+    def rescaled(self, exponents: Array) -> "Cluster":
+        before = 0 if self.exponents is None else self.exponents
+        return self._replace(exponents=before + exponents)
+
+    @property
+    def lies_by_columns(self) -> bool:
+        """Whether it is wide, and nearer to panels of whole columns than to blocks of rows."""
+        counts = getattr(self.collection, "numblocks", (1, 1))
+        return counts[0] < counts[1] and self.collection.shape[0] < self.collection.shape[1]
+
+    def blocks(self) -> list[tuple[slice, Any]]:
+        """Those that have rows."""
+        blocks = zip(_runs(self.heights), delayed_blocks(self.by_rows), strict=True)
+        return [(rows, block) for rows, block in blocks if length(rows)]
+
+    def _row_tasks(self, work: Callable[..., Any], *by_row: Array | None) -> list[Any]:
+        as_table, columns, exponents = self.as_table, self.columns, self.exponents
+
+        def on_block(block: Any, rows: slice, *parts: Array | None) -> Any:
+            return work(_viewed(placed(as_table(block), rows), columns, exponents), *parts)
+
+        return tasks(
+            on_block,
+            [(block, rows, *(cut(a, rows) for a in by_row)) for rows, block in self.blocks()],
+        )
+
+    def reduce_rows(
+        self, work: Callable[..., T], merge: Callable[[T, T], T], *by_row: Array | None
+    ) -> T:
+        return tree(self._row_tasks(work, *by_row), merge)
+
+    def map_rows(self, work: Callable[..., T], *by_row: Array | None) -> Iterator[tuple[slice, T]]:
+        import dask
+
+        places = (rows for rows in _runs(self.heights) if length(rows))
+        return zip(places, dask.compute(*self._row_tasks(work, *by_row)), strict=True)
+
+    def reduce_columns(
+        self, work: Callable[..., T], merge: Callable[[T, T], T], *by_column: Array | None
+    ) -> T:
+        """The same over panels of whole columns. Any selected columns must be in order."""
+        array, as_table = self.collection, self.as_table
+        if not hasattr(array, "rechunk"):
+            array = array.to_dask_array(lengths=self.heights)
+        if array.numblocks[0] > 1:
+            array = array.rechunk({0: -1, 1: "auto"})
+
+        def on_panel(block: Any, columns: Array | None, exponents: Array | None, *parts: Any) -> T:
+            return work(_viewed(as_table(block), columns, exponents), *parts)
+
+        calls = []
+        for run, block in zip(_runs(array.chunks[1]), delayed_blocks(array), strict=True):
+            own, columns = run, None
+            if self.columns is not None:
+                own = slice(*np.searchsorted(self.columns, [run.start, run.stop]).tolist())
+                columns = self.columns[own] - run.start
+            if length(own):
+                calls.append((block, columns, *(cut(a, own) for a in (self.exponents, *by_column))))
+        return tree(tasks(on_panel, calls), merge)
+
+
+def _runs(sizes: tuple[int, ...]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+
+def _viewed(table: Table, columns: Array | None, exponents: Array | None) -> Table:
+    table = table if columns is None else Selected(table, columns)
+    return table if exponents is None else Rescaled(table, exponents)
+
+
+def placed(chunk: Table, rows: slice) -> Table:
+    if chunk.shape[0] != length(rows):
+        raise ValueError(
+            f"The input's block of rows {rows.start}:{rows.stop} has {chunk.shape[0]} rows. Give "
+            "Dask the true chunk sizes, and make sure that each computation gives the same blocks."
+        )
+    chunk.first_row = rows.start
+    return chunk
+
+
+def delayed_blocks(collection: Any) -> list[Any]:
+    blocks = collection.to_delayed()
+    return blocks.ravel().tolist() if isinstance(blocks, np.ndarray) else blocks
+
+
+def for_workers(work: Callable[..., T]) -> Any:
+    """As one key, so that what it holds is sent once. Each task has one of Dask's threads."""
+    import dask
+
+    settings = _config.get_config() | {"n_threads": 1, "progress": False}
+
+    def with_settings(*arguments: Any) -> T:
+        with _config.config_context(**settings), np.errstate(all="ignore"):
+            return work(*arguments)
+
+    return dask.delayed(_Shared(with_settings), traverse=False)
+
+
+class _Shared:
+    """Dask would put a bare function into every task."""
+
+    def __init__(self, work: Callable[..., Any]) -> None:
+        self.work = work
+
+
+def call(shared: _Shared, *arguments: Any) -> Any:
+    return shared.work(*arguments)
+
+
+def tasks(work: Callable[..., Any], calls: list[tuple[Any, ...]]) -> list[Any]:
+    import dask
+
+    shared, task = for_workers(work), dask.delayed(call, name="fastpca")
+    return [task(shared, *arguments) for arguments in calls]
+
+
+def tree(parts: list[Any], merge: Callable[[T, T], T]) -> T:
+    """Its shape depends on the number of parts alone, so the bits never depend on the workers."""
+
+    def merge_all(first: T, *others: T) -> T:
+        # A task that is run again must find its inputs as they were.
+        return functools.reduce(merge, others, copy.deepcopy(first))
+
+    while len(parts) > 1:
+        groups = [tuple(parts[start : start + FAN_IN]) for start in range(0, len(parts), FAN_IN)]
+        parts = tasks(merge_all, groups)
+    return copy.deepcopy(parts[0].compute())  # What comes off the wire may be read-only.
