@@ -160,7 +160,7 @@ def test_frames_keep_their_names_and_bad_input_is_refused(rng):
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"threads_per_worker": 1, "dashboard_address": None, "silence_logs": 60}
+    options = {"threads_per_worker": 1, "dashboard_address": "127.0.0.1:0", "silence_logs": 60}
     with (
         dask.config.set({"distributed.worker.profile.enabled": False}),
         LocalCluster(n_workers=2, host="127.0.0.1", **options) as cluster,
@@ -171,7 +171,6 @@ def client():
 
 @pytest.fixture
 def on_workers(client):
-    client.wait_for_workers(2, timeout=30)
     with dask.config.set(scheduler=client):
         yield client
 
@@ -181,15 +180,27 @@ class TestOnWorkers:
     """With worker processes."""
 
     def test_the_same_bits_as_on_the_local_scheduler(self, on_workers, rng):
-        for shape, form in (((2000, 30), "rows"), ((30, 900), "columns"), ((300, 9), "frame")):
+        for shape, form in (
+            ((2000, 30), "rows"),
+            ((30, 900), "columns"),
+            ((300, 9), "frame"),
+            ((300, 9), "sparse"),
+        ):
             X = with_spectrum(shape, "steep", rng, offset=5)
-            for model in (PCA(8), IncrementalPCA(8), PCA(svd_solver="full", standardize=True)):
+            for model in (PCA(8), IncrementalPCA(8), PCA(standardize=True)):
                 found = model.fit(FORMS[form](X)).components_
                 assert_allclose(
                     model.transform(FORMS[form](X)).compute(), model.transform(X), atol=1e-9
                 )
                 with dask.config.set(scheduler="sync"):
                     assert_array_equal(found, model.fit(FORMS[form](X)).components_)
+
+    @pytest.mark.parametrize("shape", [(3000, 30), (30, 3000)], ids=str)
+    def test_weights_and_triangles_travel(self, on_workers, shape, rng):
+        X, weights = with_spectrum(shape, "steep", rng), rng.random(shape[0])
+        for model in (PCA(20), PCA(20, svd_solver="full")):
+            model.fit(FORMS["tiles"](X), sample_weight=weights)
+            assert_exact(model, X, sample_weight=weights)
 
     @pytest.mark.parametrize("form", ["rows", "unknown", "columns"])
     def test_a_nan_in_one_block(self, on_workers, form, rng):
@@ -203,6 +214,7 @@ class TestOnWorkers:
             model.transform(FORMS[form](X)).compute()
 
     @pytest.mark.skipif(sys.platform == "win32", reason="no SIGKILL")
+    @pytest.mark.parametrize("backend", [fastpca.get_config()["backend"]], indirect=True)
     def test_a_worker_killed_in_mid_fit(self, on_workers, tmp_path):
         X = da.random.default_rng(0).normal(5, np.arange(1, 21), (40_000, 20), chunks=(500, 20))
         mark = tmp_path / "killed"

@@ -144,7 +144,7 @@ def test_models_match_the_host_and_move_there(device, model, tmp_path, rng):
 
 
 def test_reading_a_model_on_the_device(device, rng):
-    X = with_spectrum((80, 6), "power law", rng)
+    X = with_spectrum((80, 6), "power law", rng, offset=1)
     given, expected = device.put(X), PCA(3).fit(X)
     model = PCA(3).fit(given)
     assert_same_fit(model.truncate(2).to_host(), expected.truncate(2))
@@ -211,7 +211,7 @@ def test_other_types_are_converted(device, name, rng):
     assert_exact(model.to_host(), X)
     assert_allclose(on_host(model.transform(given)), model.to_host().transform(X), atol=1e-9)
     assert_kernel_contract(
-        KernelPCA(2, kernel="rbf", gamma=0.1).fit(given[:70, :]).to_host(), X[:70]
+        KernelPCA(2, kernel="rbf", gamma="median").fit(given[:70, :]).to_host(), X[:70]
     )
 
 

@@ -62,7 +62,9 @@ class Device(NamedTuple):
         if self.library == "torch":
             has_twin = hasattr(np, type_name(array))
             return (array if has_twin else array.detach().double()).numpy(force=True)
-        return array.get() if self.library == "cupy" else np.from_dlpack(array, device="cpu")
+        if self.library == "cupy":
+            return array.get()
+        return np.array(np.from_dlpack(array, device="cpu"), order="C")
 
 
 def device_of(array: Any) -> Device | None:

@@ -27,7 +27,7 @@ def each_chunk(table: Table, visit: Callable[[slice, Table], None]) -> None:
 def reduce_chunks(
     table: Table, work: Callable[..., T], merge: Callable[[T, T], T], *by_row: Array | None
 ) -> T:
-    """The chunks' results, merged in a fixed order. `merge` may spend its first argument."""
+    """The chunks' results, merged in a fixed order. `merge` may spend its arguments."""
     if table.cluster is not None:
         return table.cluster.reduce_rows(work, merge, *by_row)
     merged: list[T] = []

@@ -1,7 +1,11 @@
-"""The blocks of a Dask collection, and work on them. Dask does the scheduling and the retries."""
+"""The blocks of a Dask collection, and work on them. Dask does the scheduling and the retries.
+
+Arrays that come off the wire may be read-only or unaligned, so all but the blocks are copied.
+"""
 
 import copy
 import functools
+import pickle
 from collections.abc import Callable, Iterator
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeVar
@@ -52,7 +56,9 @@ class Cluster(NamedTuple):
         as_table, columns, exponents = self.as_table, self.columns, self.exponents
 
         def on_block(block: Any, rows: slice, *parts: Array | None) -> Any:
-            return work(_viewed(placed(as_table(block), rows), columns, exponents), *parts)
+            return work(
+                _viewed(placed(as_table(block), rows), columns, exponents), *copy.deepcopy(parts)
+            )
 
         return tasks(
             on_block,
@@ -81,7 +87,7 @@ class Cluster(NamedTuple):
             array = array.rechunk({0: -1, 1: "auto"})
 
         def on_panel(block: Any, columns: Array | None, exponents: Array | None, *parts: Any) -> T:
-            return work(_viewed(as_table(block), columns, exponents), *parts)
+            return work(_viewed(as_table(block), columns, exponents), *copy.deepcopy(parts))
 
         calls = []
         for run, block in zip(_runs(array.chunks[1]), delayed_blocks(array), strict=True):
@@ -137,6 +143,16 @@ class _Shared:
     def __init__(self, work: Callable[..., Any]) -> None:
         self.work = work
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle
+
+        # Later protocols send arrays apart, and those may arrive unaligned.
+        return _unpickled, (cloudpickle.dumps(self.work, protocol=4),)
+
+
+def _unpickled(work: bytes) -> _Shared:
+    return _Shared(pickle.loads(work))
+
 
 def call(shared: _Shared, *arguments: Any) -> Any:
     return shared.work(*arguments)
@@ -152,11 +168,11 @@ def tasks(work: Callable[..., Any], calls: list[tuple[Any, ...]]) -> list[Any]:
 def tree(parts: list[Any], merge: Callable[[T, T], T]) -> T:
     """Its shape depends on the number of parts alone, so the bits never depend on the workers."""
 
-    def merge_all(first: T, *others: T) -> T:
+    def merge_all(*group: T) -> T:
         # A task that is run again must find its inputs as they were.
-        return functools.reduce(merge, others, copy.deepcopy(first))
+        return functools.reduce(merge, map(copy.deepcopy, group))
 
     while len(parts) > 1:
         groups = [tuple(parts[start : start + FAN_IN]) for start in range(0, len(parts), FAN_IN)]
         parts = tasks(merge_all, groups)
-    return copy.deepcopy(parts[0].compute())  # What comes off the wire may be read-only.
+    return copy.deepcopy(parts[0].compute())

@@ -129,9 +129,9 @@ def summarize_chunk(chunk: Table, roots: Array | None, precision: DType, product
 
 
 def merge_weighed(first: Weighed, second: Weighed) -> Weighed:
-    """It spends the first, and leaves the second as it is."""
+    """It spends both."""
     if first[0] is None or second[0] is None:
-        return copy.deepcopy(second) if first[0] is None else first
+        return second if first[0] is None else first
     return _merged(first[0], first[1], second[0], second[1]), first[1] + second[1]
 
 
