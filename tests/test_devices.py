@@ -233,17 +233,16 @@ def test_bad_input(device, model, rng):
                 call(device.put(given))
     assert_allclose(on_host(model.transform(good)), scores, atol=1e-9)
     if not device.is_host:
-        with pytest.raises(ValueError, match=r"another device.*to_host"):
+        with pytest.raises(ValueError, match=r"same namespace and device.*to_host"):
             model.transform(X)
 
 
 def test_mixed_devices():
     xp = import_module("array_api_strict")
     here, there = (xp.asarray(np.eye(4), device=xp.Device(name)) for name in ("device1", "device2"))
-    with pytest.raises(ValueError, match=r"device1.*device2"):
+    with pytest.raises(ValueError, match=r"device2.*device1"):
         IncrementalPCA().partial_fit(here).partial_fit(there)
-    with pytest.raises(ValueError, match=r"weights are on another device"):
-        PCA().fit(here, sample_weight=there[0, :])
+    assert PCA().fit(here, sample_weight=there[0, :] + 1).mean_.device == here.device
 
 
 def test_a_failed_solver_leaves_the_model(device, monkeypatch, rng):

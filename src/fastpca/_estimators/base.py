@@ -13,11 +13,12 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from fastpca._devices import Device, active, device_of, on_host
+from fastpca._errors import InvalidInputError
 from fastpca._estimators import conversion
 from fastpca._parameters import check_count
 from fastpca._results import stamp, unstamp
 from fastpca._sources.dask_inputs import map_lazily, stand_in
-from fastpca._sources.inputs import as_table, is_dask, require_same_device, table_in_place
+from fastpca._sources.inputs import as_table, is_dask, table_in_place
 from fastpca._sources.tables import Table
 from fastpca._types import FLOAT32, FLOAT64, Array, DType
 
@@ -31,7 +32,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     _BY_COMPONENT: ClassVar[tuple[str, ...]]  # Those whose first axis is the components.
     _TAKES_SPARSE_SCORES: ClassVar[bool] = False
     _USES_DEVICES: ClassVar[bool] = False
-    _device: Device | None = None  # Of the public arrays. Private ones are always NumPy's.
+    _device: Device | None = None  # Of the fitted arrays, unless they are NumPy's.
 
     def _names_of(self, X: object) -> Array | None:
         """Column names, read without touching this model, which a failed fit leaves as it was."""
@@ -92,42 +93,44 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _result_dtype(self, table: Table) -> DType:
         return table.dtype if self.__dict__[self._FITTED_MARK].dtype == FLOAT32 else FLOAT64
 
-    def _map(self, X: Any, work: Callable[[Self, Table], Array], *, of_scores: bool = False) -> Any:
+    def _map(self, X: Any, work: Callable[[Self, Table], Array], method: str = "transform") -> Any:
         """The work's result for rows or scores, where they are: lazy for Dask, or on a device."""
         self._require_fit()
+        of_scores = method == "inverse_transform"
         read = self._read_scores if of_scores else self._read_columns
         if type(X) is np.ndarray and self._device is None:
             return work(self, read(X))
-        if is_dask(X):
-            self._device_for(X)
-            model = self.to_host()  # A copy, which a later fit cannot change.
-            model.__dict__.pop("_summary", None)
-            width = self._n_columns() if of_scores else self._n_features_out
-            dtype = model._result_dtype(read(stand_in(X)))
-            return map_lazily(X, partial(work, model), width, dtype)
-        return self._on_device(X, work, read)
-
-    def _on_device(self, X: Any, work: Callable[[Self, Table], Array], read: Reader) -> Any:
-        if (device := self._device_for(X)) is None:
+        device = self._device_for(X, method)
+        if device is not None:
+            with active(device):
+                return device.put(work(self._on_host(but="X_fit_"), read(X, table_in_place)))
+        if not (is_dask(X) and method.endswith("transform")):
             return work(self._on_host(), read(X))
-        with active(device):
-            return device.put(work(self._on_host(but="X_fit_"), read(X, table_in_place)))
+        model = self.to_host()  # A copy, which a later fit cannot change.
+        model.__dict__.pop("_summary", None)
+        width = self._n_columns() if of_scores else self._n_features_out
+        return map_lazily(X, partial(work, model), width, model._result_dtype(read(stand_in(X))))
 
-    def _device_for(self, X: object) -> Device | None:
+    def _device_for(self, X: object, method: str) -> Device | None:
+        """That of X. A model in the host's memory can go to any."""
         device = device_of(X) if self._USES_DEVICES else None
-        cure = "They must use the same namespace and device: move X, or call model.to_host()."
-        require_same_device(self._device, device, "The model is", cure)
+        if self._device is not None and self._device != device and not self._device.is_host:
+            raise InvalidInputError(
+                f"{type(self).__name__}.{method}() and the fit must use the same namespace and "
+                f"device, but X is with {device or 'the host'}, and the model with "
+                f"{self._device}. Move X there, or use model.to_host(), which takes any."
+            )
         return device
 
     def _place(self, device: Device | None) -> None:
-        """Put the public arrays on the device, and remember it."""
+        """Put the fitted arrays on the device, and remember it."""
         state = self.__dict__
         state.pop("_device", None)
         if device is not None:
             state["_device"] = device
             for name, value in state.items():
-                is_public = name.endswith("_") and name != "feature_names_in_"
-                if is_public and isinstance(value, np.ndarray):
+                is_fitted = "_" in (name[0], name[-1]) and name != "feature_names_in_"
+                if is_fitted and isinstance(value, np.ndarray):
                     state[name] = device.put(value)
 
     def _on_host(self, but: str = "") -> Self:

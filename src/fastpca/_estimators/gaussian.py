@@ -151,8 +151,7 @@ class GaussianModel(LinearModel):
         >>> PCA().fit([[0, 0], [1, 2], [2, 1]]).score_samples([[1, 1], [3, 0]]).round(3)
         array([-1.694, -6.361])
         """
-        self._require_fit()
-        return self._on_device(X, GaussianModel._likelihoods, self._read_columns)
+        return self._map(X, GaussianModel._likelihoods, "score_samples")
 
     def _likelihoods(self, table: Table) -> Array:
         along, beyond = self._deviations()

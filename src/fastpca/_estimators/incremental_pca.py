@@ -201,7 +201,10 @@ class IncrementalPCA(GaussianModel):
         if self._summary is None:
             table, names, device = table_to_fit(X, sample_weight), self._names_of(X), device_of(X)
         else:
-            device, names = self._device_for(X), self.__dict__.get("feature_names_in_")
+            device, names = (
+                self._device_for(X, "partial_fit"),
+                self.__dict__.get("feature_names_in_"),
+            )
             table = self._read_columns(X, lambda rows: table_to_fit(rows, sample_weight))
         n, budget = table.shape[0], self._budget_to_go_on(table.shape[1], table.shape[0])
         weights = as_weights(sample_weight, n, "sample_weight", "row", needs_some=False)

@@ -403,7 +403,7 @@ class KernelPCA(Estimator):
         self._require_way_back()
         with self._thread_limit():
             return self._map(
-                X, lambda model, scores: model._rows_of(scores.in_memory()), of_scores=True
+                X, lambda model, scores: model._rows_of(scores.in_memory()), "inverse_transform"
             )
 
     def _require_way_back(self) -> bool:
@@ -456,9 +456,8 @@ class KernelPCA(Estimator):
         >>> round(KernelPCA(1).fit([[0, 0], [4, 0]]).score([[1, 2]]), 6)
         -2.0
         """
-        self._require_fit()
         with self._thread_limit(), _progress.task():
-            errors = self._on_device(X, KernelPCA._squared_errors, self._read_columns)
+            errors = self._map(X, KernelPCA._squared_errors, "score")
         return -float(on_host(errors).mean()) / self.n_features_in_
 
     def _squared_errors(self, table: Table) -> Array:

@@ -238,9 +238,9 @@ class LinearModel(Estimator):
         """
         self._require_fit()
         if len(np.shape(X)) != 1:
-            return self._map(X, type(self)._rows_of, of_scores=True)
+            return self._map(X, type(self)._rows_of, "inverse_transform")
         row: Any = X if device_of(X) else np.asarray(X)
-        return self._map(row[None, :], type(self)._rows_of, of_scores=True)[0, :]
+        return self._map(row[None, :], type(self)._rows_of, "inverse_transform")[0, :]
 
     def _rows_of(self, scores: Table) -> Array:
         dtype, loadings = self._result_dtype(scores), self.components_

@@ -229,5 +229,7 @@ class TruncatedSVD(Estimator):
         array([[ 9., 12.]])
         """
         return self._map(
-            X, lambda model, scores: model._product(scores, model.components_.T), of_scores=True
+            X,
+            lambda model, scores: model._product(scores, model.components_.T),
+            "inverse_transform",
         )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastpca import _config
-from fastpca._devices import Device, device_of, on_host, type_name
+from fastpca._devices import device_of, on_host, type_name
 from fastpca._errors import InvalidInputError
 from fastpca._sources.arrays import (
     array_table,
@@ -50,24 +50,12 @@ def table_in_place(X: Any, *, least_columns: int = 1) -> Table:
 
 
 def table_to_fit(X: Any, *weights: Any) -> Table:
-    """The same, for a caller that will summarize it. Weights are on its device or on the host."""
+    """The same, for a caller that will summarize it with these weights."""
     if type(X) is np.ndarray:
         return array_table(X, None, 1)
-    if (device := device_of(X)) is not None:
-        for array in weights:
-            require_same_device(device_of(array), device, "The weights are", "Move them there.")
     if is_dask(X):
         return DaskTable(X, for_fit=all(array is None for array in weights))
     return table_in_place(X)
-
-
-def require_same_device(other: Device | None, device: Device | None, what: str, cure: str) -> None:
-    """What is in the host's memory can go to any device."""
-    if other is not None and other != device and not other.is_host:
-        raise InvalidInputError(
-            f"{what} on another device or in another namespace than X: {other}, and "
-            f"{device or 'the host'}. {cure}"
-        )
 
 
 def is_dask(X: object) -> bool:
