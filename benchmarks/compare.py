@@ -58,7 +58,7 @@ def main():
     options = parser.parse_args()
     builds = list(enumerate(zip(options.folders, [options.first, "native"], strict=True)))
 
-    best, patterns = defaultdict(lambda: [math.inf] * 2), [f".*{options.bench}"]
+    best, patterns = defaultdict(lambda: [math.inf] * 2), [f".*(?:{options.bench})"]
     for turn in range(1 + REPEATS):
         for side, build in builds[:: -1 if turn % 2 else 1]:
             print(f"Measuring {build[0].name}{', again' * bool(turn)}...", file=sys.stderr)
