@@ -124,6 +124,9 @@ def test_models_match_the_host_and_move_there(device, model, tmp_path, rng):
     X = with_spectrum((200, 9), "steep", rng, offset=1) + rng.normal(0, 0.01, (200, 9))
     scores = model.fit_transform(X)
     rows, given = model.inverse_transform(scores), device.put(X)
+    assert_allclose(
+        from_device(device, model.inverse_transform(device.put(scores))), rows, atol=1e-5
+    )
     assert_allclose(from_device(device, model.transform(given)), scores, atol=1e-8)
     assert_allclose(from_device(device, model.fit_transform(given)), scores, atol=1e-7)
     found = model.inverse_transform(model.transform(given))

@@ -113,8 +113,15 @@ class Resident:
         xp = self.device.xp
         return Resident(xp.astype(self.values, getattr(xp, dtype.name), copy=copy), self.device)
 
-    def __getitem__(self, rows: slice) -> "Resident":
-        return Resident(self.values[rows, :], self.device)
+    def __getitem__(self, rows: slice | Array) -> "Resident":
+        """By a slice or a mask, as for setting."""
+        if isinstance(rows, slice):
+            return Resident(self.values[rows, :], self.device)
+        chosen = self.device.put(np.flatnonzero(rows))
+        return Resident(self.device.xp.take(self.values, chosen, axis=0), self.device)
+
+    def argmax(self, axis: int) -> Array:
+        return self.device.fetch(self.device.xp.argmax(self.values, axis=axis))
 
     def __setitem__(self, rows: slice | Array, values: Any) -> None:
         values = self.device.put(values)

@@ -16,7 +16,7 @@ from fastpca import _config
 from fastpca._backends import reference
 from fastpca._backends.interface import Backend, Eigensolver, Summary
 from fastpca._devices import Device, Resident
-from fastpca._types import Array, Formula
+from fastpca._types import Array, Block, Formula
 
 # From this size on, the device's eigensolver repays the journey.
 LEAST_EIGEN_SIZE = 384
@@ -36,11 +36,22 @@ def block_entries() -> int:
 class DeviceBackend:
     """A `Backend`, whose products and solvers take `Resident` matrices too."""
 
+    FITS_CACHES = False
+
     def __init__(self, device: Device, host: Backend) -> None:
         self.device, self.host, self.xp = device, host, device.xp
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.host, name)
+
+    def n_threads(self, seconds: float) -> int:
+        return 1
+
+    def project(self, block: Block, vectors: Any, out: Any) -> bool:
+        if not isinstance(out, Resident):
+            return self.host.project(block, vectors, out)
+        out[:] = self.device.put(self.host.standardize(block)) @ self.device.put(vectors).T
+        return self.is_finite(out)
 
     def keep(self, vectors: Any) -> Resident:
         return Resident(self.device.put(vectors), self.device)

@@ -63,6 +63,8 @@ class Backend(Protocol):
 
     # Whether it copies each block, so that blocks must be small even when read in place.
     COPIES_BLOCKS: bool
+    # Whether small batches are faster, as on a CPU.
+    FITS_CACHES: bool
 
     def describe(self) -> str:
         """What does the arithmetic."""
@@ -206,7 +208,7 @@ class Backend(Protocol):
     def keep(self, vectors: Array, /) -> Array:
         """Float64 vectors, held where the passes run. ``np.asarray`` brings them back.
 
-        They allow slices of rows, `*`, `-`, `matmul` and the two functions after the next.
+        They allow what `Resident` does, and go to `matmul`, `project`, `row_norms` and `is_finite`.
         """
 
     def room(self, shape: tuple[int, int], /) -> Array:

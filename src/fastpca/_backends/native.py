@@ -47,6 +47,7 @@ from fastpca._types import Array, Block
 
 __all__ = [
     "COPIES_BLOCKS",
+    "FITS_CACHES",
     "add_mirrored",
     "add_mirrored_sums",
     "add_outer_packed",
@@ -95,7 +96,7 @@ __all__ = [
 
 blocks.use_instruction_set(os.environ.get("FASTPCA_SIMD") or blocks.instruction_sets()[-1])
 
-COPIES_BLOCKS = False
+COPIES_BLOCKS, FITS_CACHES = False, True
 totals = blocks.Totals
 prepare = blocks.Prepared
 n_threads = _threads.worth_using

@@ -43,7 +43,7 @@ from fastpca._types import Array, Block, Formula
 P = ParamSpec("P")
 T = TypeVar("T")
 
-COPIES_BLOCKS = True
+COPIES_BLOCKS = FITS_CACHES = True
 
 
 def _arithmetic(function: Callable[P, T]) -> Callable[P, T]:

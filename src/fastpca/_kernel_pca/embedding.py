@@ -6,6 +6,7 @@ import numpy as np
 
 from fastpca._backends.interface import Backend
 from fastpca._solvers.preimage import Expansion, preimages
+from fastpca._sources.device_table import DeviceTable
 from fastpca._sources.inputs import table_in_place
 from fastpca._sources.kernels import Kernel
 from fastpca._sources.matrices import dense_matrix_of
@@ -61,8 +62,11 @@ class Embedding(NamedTuple):
         # Axes that sum to 0 center each row of the kernel.
         return axes - axes.mean(axis=1, keepdims=True)
 
-    def _basis(self, fitted: Fitted) -> Table:
-        return table_in_place(fitted.points if self.landmarks is None else self.landmarks)
+    def _basis(self, fitted: Fitted, beside: Table) -> Table:
+        points = fitted.points if self.landmarks is None else self.landmarks
+        if beside.device is not None and isinstance(points, np.ndarray):
+            return DeviceTable(beside.device.put(points), beside.device)
+        return table_in_place(points)
 
     def scores(self, table: Table, fitted: Fitted, backend: Backend) -> Array:
         require_usable(table, self.kernel.name, backend)
@@ -71,7 +75,7 @@ class Embedding(NamedTuple):
             means, remainder = (term.astype(dtype) for term in (self.means, self.remainder))
             matrix = dense_matrix_of(self.kernel.features(table), backend, dtype, means, remainder)
             return matrix.project(np.ascontiguousarray(self.axes_of(fitted), dtype))
-        features = self.kernel.between(table, self._basis(fitted), backend)
+        features = self.kernel.between(table, self._basis(fitted, table), backend)
         if (
             self.axes is None
             and features.device is None
@@ -101,7 +105,7 @@ class Embedding(NamedTuple):
             dtype = fitted.result_dtype(scores)
             loadings = np.ascontiguousarray(axes, dtype).T
             return dense_matrix_of(scores, backend, dtype).project(loadings, offsets=self.means)
-        basis = self._basis(fitted)
+        basis = self._basis(fitted, scores)
         if self.origin is None:
             origin, basis_scores = np.full(len(self.means), 1 / len(self.means)), fitted.scores()
         else:

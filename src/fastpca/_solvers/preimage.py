@@ -16,7 +16,6 @@ from fastpca._sources.kernels import Kernel, squared_radius
 from fastpca._sources.points import center_of
 from fastpca._sources.slices import runs
 from fastpca._sources.tables import EVERYTHING, ArrayTable, Table
-from fastpca._sources.tiles import TILE_WIDTH
 from fastpca._types import FLOAT64, Array, Block
 
 MOST_STEPS = 500
@@ -44,15 +43,16 @@ def preimages(kernel: Kernel, expansion: Expansion, scores: Table, backend: Back
     radius = squared_radius(basis, center, backend) ** 0.5
     longest = kernel.gamma**-0.5 if kernel.gamma else radius
     climber = _Climber(kernel, basis, center, longest, TOLERANCE * min(longest, radius), backend)
+    basis_scores, axes = backend.keep(expansion.basis_scores), backend.keep(expansion.axes)
     out = np.empty((n_rows, width))
 
     def job(rows: slice) -> _threads.Job:
         z = Block(scores.read(rows, EVERYTHING, FLOAT64))
-        weights = np.empty((len(z.values), n_points))
-        backend.project(z, expansion.basis_scores, weights)
+        weights = backend.room((len(z.values), n_points))
+        backend.project(z, basis_scores, weights)
         weights += expansion.affinities
         out[rows] = basis.read(weights.argmax(axis=1), EVERYTHING, FLOAT64)
-        backend.project(z, expansion.axes.T, weights)
+        backend.project(z, axes.T, weights)
         weights += expansion.origin
         yield from climber.climb(out[rows], weights)
         advance(len(weights))
@@ -60,7 +60,12 @@ def preimages(kernel: Kernel, expansion: Expansion, scores: Table, backend: Back
     flops = n_rows * n_points * (4 * count + 10 * (4 * width + 64))
     n_threads = backend.n_threads(_threads.seconds_for(flops, 0))
     affordable = _config.current().working_bytes / 4 / n_threads / (16 * n_points)
-    step = max(int(min(BATCH_ROWS, affordable, -(-n_rows // n_threads))), 1)
+    step = max(
+        int(
+            min(BATCH_ROWS if backend.FITS_CACHES else n_rows, affordable, -(-n_rows // n_threads))
+        ),
+        1,
+    )
     with _progress.one_pass(n_rows) as advance:
         _threads.run(map(job, runs(0, n_rows, step)), n_threads)
     return out
@@ -99,15 +104,7 @@ class _Climber(NamedTuple):
     def _evaluate(self, points: Array, weights: Array) -> tuple[Array, Array]:
         """The value of f at each point, and the step from it to the weighted mean."""
         table = self.kernel.between(ArrayTable(points), self.basis, self.backend)
-        heights = np.zeros(len(points))
-        pull, part = np.zeros_like(points), np.empty_like(points)
-        for run in runs(0, table.shape[1], TILE_WIDTH):
-            tile = table.convert(EVERYTHING, run, FLOAT64)
-            tile *= weights[:, run]
-            heights += tile.sum(axis=1)
-            block = Block(self.basis.read(run, EVERYTHING, FLOAT64), self.center)
-            self.backend.back_project(block, tile, part)
-            pull += part
+        heights, pull = table.weighted_sums(weights, self.basis, self.center)
         pull -= heights[:, None] * (points - self.center)
         # The pull is along the gradient. Where f is tiny or negative, a bounded step follows it.
         divisors = np.maximum(heights, row_norms(pull) / self.longest_step)

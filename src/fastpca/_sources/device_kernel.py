@@ -33,6 +33,12 @@ class DeviceKernelTable(KernelTable):
     def project(self, shift: Array | None, vectors: Array) -> Array:
         return DeviceCentered(self, self.backend, FLOAT64, shift).scores(vectors)[0]
 
+    def weighted_sums(self, weights: Array, points: Table, center: Array) -> tuple[Array, Array]:
+        device, whole = self.device, (self.device, EVERYTHING, EVERYTHING)
+        tile = self.block_on(*whole) * device.put(weights)
+        image = tile @ (points.block_on(*whole) - device.put(center))
+        return device.fetch(device.xp.sum(tile, axis=1)), device.fetch(image)
+
     def diagonal(self) -> Array:
         xp, pieces = self.device.xp, runs(0, self.shape[0], DIAGONAL_STEP)
         tiles = (self.block_on(self.device, piece, piece) for piece in pieces)

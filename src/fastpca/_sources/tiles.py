@@ -9,7 +9,7 @@ from fastpca import _config, _threads
 from fastpca._backends.interface import Backend
 from fastpca._sources.slices import aligned_empty, length, runs, within
 from fastpca._sources.tables import EVERYTHING, Index, Table
-from fastpca._types import Array, Block, DType
+from fastpca._types import FLOAT64, Array, Block, DType
 
 # A tile stays in the cache from being made to being used, and is long beside a Python call.
 TILE_HEIGHT, TILE_WIDTH = 384, 1440
@@ -75,6 +75,19 @@ class KernelTable(Table):
         bands = runs(0, n_rows, height)
         _threads.run(map(job, bands), n_threads, len(bands) * math.ceil(n_columns / width))
         return out
+
+    def weighted_sums(self, weights: Array, points: Table, center: Array) -> tuple[Array, Array]:
+        """For T = table * weights, its row sums and ``T @ (points - center)``, in float64."""
+        sums, image = np.zeros(self.shape[0]), np.zeros((self.shape[0], points.shape[1]))
+        part = np.empty_like(image)
+        for run in runs(0, self.shape[1], TILE_WIDTH):
+            tile = self.convert(EVERYTHING, run, FLOAT64)
+            tile *= weights[:, run]
+            sums += tile.sum(axis=1)
+            block = Block(points.read(run, EVERYTHING, FLOAT64), center)
+            self.backend.back_project(block, tile, part)
+            image += part
+        return sums, image
 
     def diagonal(self) -> Array:
         """Of a square table, in float64."""
