@@ -4,7 +4,9 @@ import os
 import sys
 from pathlib import Path
 
-os.environ["SCIPY_ARRAY_API"] = "1"  # Before SciPy loads, for scikit-learn's array API checks.
+# Read when the libraries load: for scikit-learn's array API checks, and so that the BLAS's idle
+# threads do not spin against other test processes.
+os.environ["SCIPY_ARRAY_API"], os.environ["OPENBLAS_THREAD_TIMEOUT"] = "1", "4"
 
 import hypothesis
 import numpy as np

@@ -12,9 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import joblib
 import numpy as np
+import oracle
 import pytest
 from numpy.testing import assert_array_equal
-from oracle import assert_exact, with_spectrum
+from oracle import with_spectrum
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import fastpca
@@ -37,6 +38,11 @@ CASES = [
 @pytest.fixture
 def _quiet_blas():
     """Here the BLAS keeps its threads."""
+
+
+def assert_exact(model, X, **options):
+    with threadpool_limits(1):
+        oracle.assert_exact(model, X, **options)
 
 
 def data(case):

@@ -80,9 +80,8 @@ class Project(_Call):
     params = ([1, 8, 100], IMPLEMENTATIONS[:2])
 
     def setup(self, rows, implementation):
-        workload, _ = TRANSFORMS["row"]
-        model, X = workload.model(implementation), workload.data()
-        self.call = partial(model.fit(X).to_projector(), X[:rows])
+        transform = _prepare(TRANSFORMS["row"][0], implementation, rows)
+        self.call = partial(transform.func.__self__.to_projector(), *transform.args)
 
 
 class Transform(_Call):
