@@ -6,7 +6,7 @@ from pathlib import Path
 
 # Read when the libraries load: for scikit-learn's array API checks, and so that the BLAS's idle
 # threads do not spin against other test processes.
-os.environ["SCIPY_ARRAY_API"], os.environ["OPENBLAS_THREAD_TIMEOUT"] = "1", "4"
+os.environ.update(SCIPY_ARRAY_API="1", OPENBLAS_THREAD_TIMEOUT="4")
 
 import hypothesis
 import numpy as np
