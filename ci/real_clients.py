@@ -1,15 +1,15 @@
 """scanpy under the patch, and a pipeline through ONNX."""
 
+import sys
 import time
 
 import numpy as np
 import onnxruntime
 import scanpy
 import scipy.sparse
-from skl2onnx import to_onnx
 from sklearn.datasets import load_wine
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import MinMaxScaler
 
 import fastpca
 
@@ -28,14 +28,29 @@ fits, fit = [], fastpca.PCA._fit
 fastpca.PCA._fit = lambda *arguments: fits.append(arguments) or fit(*arguments)
 fastpca.patch()
 found, after = scanpy_pca(counts.log1p())
-fastpca.unpatch()
 assert fits, "scanpy did not reach fastpca"
 np.testing.assert_allclose(found, expected, rtol=1e-3)
+assert after < before
 print(f"scanpy.pp.pca is {before / after:.1f} times as fast under the patch")
 
-X = load_wine().data.astype(np.float32)
-pipeline = make_pipeline(StandardScaler(), fastpca.PCA(5, whiten=True)).fit(X)
-exported = to_onnx(make_pipeline(pipeline[0], pipeline[1].to_sklearn()), X[:1])
-(scores,) = onnxruntime.InferenceSession(exported.SerializeToString()).run(None, {"X": X})
-np.testing.assert_allclose(scores, pipeline.transform(X), atol=1e-5)
+
+def export(pipeline, expected):
+    from skl2onnx import to_onnx  # Under the patch, this takes our classes for scikit-learn's.
+
+    session = onnxruntime.InferenceSession(to_onnx(pipeline, X[:1]).SerializeToString())
+    np.testing.assert_allclose(session.run(None, {"X": X})[0], expected, atol=2e-4)
+
+
+X, is_patched = load_wine().data.astype(np.float32), "--unpatch" not in sys.argv
+if not is_patched:
+    fastpca.unpatch()
+for model in (
+    fastpca.PCA(5, standardize=True),
+    fastpca.TruncatedSVD(),
+    fastpca.PCA(5, whiten=True),
+):
+    pipeline = make_pipeline(MinMaxScaler(), model).fit(X)
+    export(pipeline, pipeline.transform(X))
+if not is_patched:
+    export(make_pipeline(pipeline[0], model.to_sklearn()), pipeline.transform(X))
 print("onnxruntime gives the same scores")

@@ -1,6 +1,7 @@
 """The manual's site. `ci/docs` builds it."""
 
 import ast
+import re
 from pathlib import Path
 
 import fastpca
@@ -19,38 +20,46 @@ default_role = "py:obj"
 myst_heading_anchors = 3
 
 autodoc_typehints = "none"
-autodoc_default_options = {"members": True, "inherited-members": "BaseEstimator, tuple"}
+autodoc_default_options = {
+    "members": True,
+    "inherited-members": "BaseEstimator, tuple",
+    "special-members": "__call__",
+}
+autosummary_filename_map = {"fastpca.diagnostics.Summary": "fastpca.diagnostics.Summary-class"}
+smartquotes = False
 numpydoc_show_class_members = False
 plot_formats, plot_html_show_formats, plot_html_show_source_link = [("png", 100)], False, False
 
 EXAMPLE = """
-## {name}
+## {path.name}
 
 {summary}
 
 ```{{eval-rst}}
-.. plot:: ../examples/{name}
+.. plot:: ../examples/{path.name}
 ```
 
-```{{literalinclude}} ../examples/{name}
+```{{literalinclude}} ../examples/{path.name}
 :lines: 3-
 ```
 """
 
 
 def add_examples(app, page, source):
-    """Run each script that the page lists, and show its picture and its code."""
+    """Run each script that the page's table lists, and show its picture and its code."""
     if page == "examples":
-        for path in sorted(Path(app.srcdir).parent.glob("examples/*.py")):
-            if f"`{path.name}`" in source[0]:
-                summary = ast.get_docstring(ast.parse(path.read_text()))
-                source[0] += EXAMPLE.format(name=path.name, summary=summary)
+        for name in re.findall(r"^\| `(\w+\.py)`", source[0], re.MULTILINE):
+            path = Path(app.srcdir).parent / "examples" / name
+            source[0] = source[0].replace(f"| `{name}`", f"| [{name}](#{name.replace('.', '')})")
+            summary = ast.get_docstring(ast.parse(path.read_text()))
+            source[0] += EXAMPLE.format(path=path, summary=summary)
 
 
 def skip_inherited(app, what, name, member, skip, options):
-    """scikit-learn documents its own methods."""
+    """scikit-learn documents its own methods, and a class its own fields."""
     is_theirs = str(getattr(member, "__module__", "")).startswith("sklearn")
-    return skip or (is_theirs and name != "fit_transform")
+    is_plumbing = name.startswith("onnx_") or str(member.__doc__).startswith("Alias for field")
+    return skip or is_plumbing or (is_theirs and name != "fit_transform")
 
 
 def setup(app):

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import uuid
 from functools import partial
 
 import dask
@@ -94,7 +95,8 @@ def test_krylov_and_cross_validation(force_route, rng):
 @pytest.mark.parametrize("form", ["rows", "unknown", "sparse", "frame"])
 @pytest.mark.parametrize("kind", [PCA, IncrementalPCA, TruncatedSVD])
 def test_tall_data_is_computed_once_and_maps_compute_nothing(kind, form, rng):
-    reads, data = [], FORMS[form](rng.standard_normal((330, 6)))
+    # Dask reuses an equal expression, so each case has its own list.
+    reads, data = [uuid.uuid4()], FORMS[form](rng.standard_normal((330, 6)))
 
     def counted(block):
         reads.append(np.prod(block.shape))
@@ -103,7 +105,7 @@ def test_tall_data_is_computed_once_and_maps_compute_nothing(kind, form, rng):
     data = (data.map_partitions if form == "frame" else data.map_blocks)(counted, meta=data._meta)
     model = kind(2).fit(data)
     model.inverse_transform(model.transform(data))
-    assert (sum(reads), model.solver_report_.passes) == (330 * 6, 1)
+    assert (sum(reads[1:]), model.solver_report_.passes) == (330 * 6, 1)
 
 
 def test_a_lazy_result_outlives_a_refit(rng):
@@ -149,6 +151,14 @@ def test_frames_keep_their_names_and_bad_input_is_refused(rng):
         (model.fit, data.assign(c="word"), "column 'c' holds something other"),
         (model.fit, data.assign(c=pd.Timestamp(0)), "column 'c' has type"),
         (model.fit, data[data.a > 2], "is empty"),
+        (
+            model.fit,
+            data.map_partitions(
+                lambda part: part[["b", "a", "c"]], meta=frame, enforce_metadata=False
+            ),
+            "another order",
+        ),
+        (model.fit, da.ones((9, 2)).map_blocks(lambda block: np.c_[block, block]), "other columns"),
         (model.fit, data.a, "must be 2D"),
         (model.fit, da.ones((2, 2, 2)), "must be 2D"),
         (model.fit, da.ones((9, 2), dtype=complex), "Complex"),
@@ -156,6 +166,22 @@ def test_frames_keep_their_names_and_bad_input_is_refused(rng):
     ]:
         with pytest.raises(ValueError, match=message):
             call(given)
+
+
+def test_wide_frames_from_files(tmp_path, rng):
+    frame = pd.DataFrame(rng.random((30, 90))).rename(columns=str)
+    frame = frame.assign(flag=frame["0"] > 0.5, count=pd.array(rng.integers(9, size=30), "Int64"))
+    dd.from_pandas(frame, npartitions=6).to_parquet(tmp_path)
+    data, names = dd.read_parquet(tmp_path), list(frame.columns[-40:])
+    found, expected = (PCA(2).fit(rows[rows["1"] > 0.1][names]) for rows in (data, frame))
+    assert_same_fit(found, expected)
+
+
+def test_frames_by_set_output_keep_the_index(rng):
+    frame = pd.DataFrame(rng.random((30, 3)), range(100, 130))
+    model, data = PCA(2).set_output(transform="pandas"), dd.from_pandas(frame, npartitions=4)
+    pd.testing.assert_frame_equal(model.fit_transform(data), model.fit_transform(frame))
+    assert model.set_output(transform="polars").transform(data).columns == ["pca0", "pca1"]
 
 
 @pytest.fixture(scope="module")

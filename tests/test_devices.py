@@ -162,6 +162,9 @@ def test_reading_a_model_on_the_device(device, rng):
     assert_allclose(
         SparsePCA(2).fit(given).transform(given), SparsePCA(2).fit_transform(X), atol=1e-9
     )
+    assert_allclose(
+        PCA(3).set_output(transform="pandas").fit_transform(given), expected.transform(X)
+    )
     model.components_[0, :] = 0
     assert not on_host(model.transform(given))[:, 0].any()
 
@@ -196,7 +199,8 @@ def test_kernels(device, kernel, dtype, force_krylov, rng):
 
 def test_distant_clusters_callables_and_asymmetry(device, rng):
     X = rng.random((90, 3)) + 1e5 * rng.integers(2, size=(90, 1))
-    assert_kernel_contract(KernelPCA(4, kernel="rbf").fit(device.put(X)).to_host(), X)
+    for rows in (X, X[:45]):  # For the device's eigensolver, and for the host's.
+        assert_kernel_contract(KernelPCA(4, kernel="rbf").fit(device.put(rows)).to_host(), rows)
     X, K = X % 1, kernel_matrix("poly", X % 1).astype(float)
     model = KernelPCA(3, kernel=lambda x, y: (x @ y / 3 + 1) ** 3).fit(device.put(X))
     assert_kernel_contract(model.to_host(), K=K)

@@ -56,6 +56,29 @@ def test_the_command_keeps_arguments_and_the_exit_code(program, tmp_path):
     )
 
 
+def test_a_program_keeps_its_place_and_its_classes_to_the_end(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import atexit, os, pickle\nclass Mine: pass\nos.chdir('..')\n"
+        "atexit.register(lambda: print(os.path.exists(__file__), bool(pickle.dumps(Mine()))))"
+    )
+    command = [sys.executable, "-m", "fastpca", "script.py"]
+    assert subprocess.check_output(command, cwd=tmp_path).split() == [b"True", b"True"]
+
+
+@pytest.mark.parametrize(
+    ("model", "data"),
+    [
+        (fastpca.KernelPCA(3), X + 1e9),
+        (fastpca.KernelPCA(3, kernel="rbf"), X + 1e9),
+        (fastpca.PCA(3), (X + 1e6).astype("f")),
+        (fastpca.PCA(3, whiten=True), (X * 1e-8).astype("f")),
+    ],
+)
+def test_a_conversion_that_would_lose_the_scores_is_refused(model, data):
+    with pytest.raises(ValueError, match="loses the scores"):
+        model.fit(data).to_sklearn()
+
+
 @pytest.mark.parametrize(("name", "options"), CASES)
 def test_conversions_keep_the_scores(name, options, tmp_path):
     ours, peer = (getattr(library, name)(2, **options).fit(X) for library in (fastpca, theirs))

@@ -180,3 +180,35 @@ def test_an_array_larger_than_the_file_is_not_allocated(path):
         file.writestr("header.npy", claim.getvalue())
     with pytest.raises(ValueError, match="numbers that it claims"):
         load(path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value"),
+    [
+        ("PCA", "mean_", np.nan),
+        ("PCA", "scale_", 0),
+        ("PCA", "explained_variance_", -1),
+        ("KernelPCA", "X_fit_", np.nan),
+    ],
+)
+def test_values_that_would_give_garbage_are_refused(kind, name, value, tmp_path):
+    options = {"standardize": True} if kind == "PCA" else {"kernel": "rbf"}
+    model = getattr(fastpca, kind)(2, **options).fit(np.random.default_rng(0).random((9, 3)))
+    fastpca.save(model, path := tmp_path / "model.npz")
+    with np.load(path) as file:
+        arrays = dict(file)
+    arrays[json.loads(arrays["header"].tobytes())["state"]["dict"][name]["array"]][0] = value
+    np.savez(path, **arrays)
+    with pytest.raises(ValueError, match="not a sound"):
+        fastpca.load(path)
+
+
+def test_what_would_not_load_is_not_saved(tmp_path):
+    model = fastpca.PCA(1, feature_weight=range(1, 4)).fit(np.eye(3))
+    fastpca.save(model, path := tmp_path / "model.npz")
+    for change in ({"whiten": 1}, {"whiten": True, "tol": np.ones(2, complex)}):
+        with pytest.raises(ValueError, match=r"whiten|cannot hold"):
+            fastpca.save(model.set_params(**change), path)
+    assert not fastpca.load(path).whiten
+    with pytest.raises(FileNotFoundError, match=r"model\.npz"):
+        fastpca.save(fastpca.load(path), tmp_path / "nowhere" / "model.npz")

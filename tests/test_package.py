@@ -216,7 +216,9 @@ def public_objects():
             yield pytest.param(thing, id=name)
         for member in dir(thing) if isinstance(thing, type) else ():
             method = getattr(thing, member, None)
-            if member[0] != "_" and str(getattr(method, "__module__", "")).startswith("fastpca"):
+            if not member.startswith(("_", "onnx_")) and str(
+                getattr(method, "__module__", "")
+            ).startswith("fastpca"):
                 yield pytest.param(method, id=f"{name}.{member}")
 
 

@@ -132,3 +132,11 @@ def test_a_cython_client(tmp_path):
     subprocess.run(build, cwd=tmp_path, env=environment | {"PYTHONPATH": path}, check=True)
     printed = subprocess.check_output([sys.executable, "-c", USE], cwd=tmp_path, env=environment)
     assert_array_equal(printed.decode().splitlines(), ["(0, 3, 1) [ 4. 13.]", "2"])
+
+
+def test_a_labelled_row_is_checked():
+    frame = pd.DataFrame({"a": [1.0, 2, 4], "b": [3.0, 1, 2]})
+    projector = fastpca.PCA().fit(frame).to_projector()
+    assert_allclose(projector(frame.iloc[0]), projector(frame)[0])
+    with pytest.raises(ValueError, match="not the columns"):
+        projector(frame.iloc[0][::-1])

@@ -5,6 +5,8 @@ from functools import lru_cache, partial
 
 import numpy as np
 
+import fastpca
+
 from .workloads import FITS, IMPLEMENTATIONS, ITERATIVE_FITS, LARGE_FITS, SMOKE, TRANSFORMS
 
 
@@ -80,6 +82,8 @@ class Project(_Call):
     params = ([1, 8, 100], IMPLEMENTATIONS[:2])
 
     def setup(self, rows, implementation):
+        if not hasattr(fastpca, "Projector"):
+            raise NotImplementedError  # asv skips it on an earlier commit.
         transform = _prepare(TRANSFORMS["row"][0], implementation, rows)
         self.call = partial(transform.func.__self__.to_projector(), *transform.args)
 

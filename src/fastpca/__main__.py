@@ -7,6 +7,11 @@ usage: python -m fastpca script.py [ARGUMENT ...]
 import os
 import runpy
 import sys
+import zipfile
+from importlib.util import find_spec
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
 
 import fastpca
 
@@ -24,11 +29,32 @@ def main(arguments: list[str]) -> None:
     fastpca.patch()
     sys.argv = program
     if is_module:
-        runpy.run_module(program[0], run_name="__main__", alter_sys=True)
+        _run_module(program[0])
+        return
+    path = os.path.abspath(program[0])
+    if os.path.isdir(path) or zipfile.is_zipfile(path):
+        runpy.run_path(path, run_name="__main__")
         return
     if not sys.flags.safe_path:
-        sys.path[0] = os.path.dirname(os.path.realpath(program[0]))  # As Python itself would have.
-    runpy.run_path(program[0], run_name="__main__")
+        sys.path[0] = os.path.dirname(os.path.realpath(path))  # As Python itself would have.
+    _run(compile(Path(path).read_bytes(), path, "exec"), __file__=path)
+
+
+def _run_module(name: str) -> None:
+    spec: Any = find_spec(name)
+    if spec is not None and spec.submodule_search_locations is not None:
+        spec = find_spec(name := f"{name}.__main__")
+    if spec is None:
+        sys.exit(f"fastpca: there is no module {name!r}.")
+    sys.argv[0], code = spec.origin, spec.loader.get_code(spec.name)
+    _run(code, __file__=spec.origin, __spec__=spec, __loader__=spec.loader, __package__=spec.parent)
+
+
+def _run(code: CodeType, **names: object) -> None:
+    """Unlike runpy's, this `__main__` outlasts the code, for its threads and exit hooks."""
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    vars(module).update(names)
+    exec(code, vars(module))
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ class Device(NamedTuple):
         if device_of(array) == self:
             return array
         asarray = (sys.modules["torch"] if self.is_host else self.xp).asarray
-        return asarray(np.require(array, requirements=["C", "W"]), device=self.place)
+        return asarray(np.require(on_host(array), requirements=["C", "W"]), device=self.place)
 
     def fetch(self, array: Any) -> Array:
         """A NumPy array. It may share the memory."""

@@ -69,7 +69,7 @@ class Projector:
         if matrix.dtype not in EPSILON or matrix.ndim != 2 or not matrix.shape[1]:
             raise ValueError(
                 f"weights must be a float32 or float64 matrix, not {matrix.dtype} of shape "
-                f"{matrix.shape}. Use model.to_projector()."
+                f"{matrix.shape}."
             )
         dtype, d = matrix.dtype, matrix.shape[1]
         shift, rest = (np.array(np.zeros(d) if v is None else v, dtype) for v in (mean, remainder))
@@ -102,7 +102,7 @@ class Projector:
         x : ndarray of shape (n_features,) or (n_samples, n_features)
             In the projector's dtype. Rows that are not contiguous are copied first.
         out : ndarray of shape (n_components,) or (n_samples, n_components), default=None
-            A contiguous array for the scores, with which no array is allocated.
+            A contiguous array for the scores, with which contiguous rows allocate no array.
 
         Returns
         -------
@@ -142,8 +142,12 @@ class Projector:
 
     def _checked(self, x: Any) -> Array:
         columns, d = getattr(x, "columns", None), len(self.mean)
+        if columns is None and hasattr(x, "iloc") and x.index.inferred_type == "string":
+            columns = x.index  # One row of a pandas frame.
         if self.feature_names and columns is not None and tuple(columns) != self.feature_names:
-            raise ValueError("The frame's columns are not those of the fit. Select them, in order.")
+            raise ValueError("The labels are not the columns of the fit. Select them, in order.")
+        if hasattr(x, "toarray"):
+            raise TypeError("A projector takes dense rows. Use model.transform, or x.toarray().")
         rows = x.filled(np.nan) if isinstance(x, np.ma.MaskedArray) else np.asarray(x)
         if rows.dtype != self.dtype:
             raise TypeError(
@@ -162,6 +166,8 @@ class Projector:
     @property
     def capsule(self) -> object:
         """What ``fastpca.embed.projection_of`` reads. Only the native backend has one."""
+        if not hasattr(self._prepared, "capsule"):
+            raise AttributeError("Cython needs a Projector that was made on the native backend.")
         return self._prepared.capsule
 
     def __setattr__(self, name: str, value: object) -> NoReturn:

@@ -83,6 +83,8 @@ def summary(model: object) -> Summary:
     PC2          0.95605      22.85%      95.81%
     """
     shares = np.array(fitted(model).explained_variance_ratio_, FLOAT64)
+    if np.isnan(shares).any():
+        raise ValueError("This model came from scikit-learn, which keeps too little. Fit it again.")
     deviations = np.sqrt(fitted(model).explained_variance_, dtype=FLOAT64)
     return Summary(deviation=deviations, proportion=shares, cumulative=np.cumsum(shares))
 
@@ -261,6 +263,11 @@ def squared_residuals(model: object, X: ArrayLike) -> Any:
 
 class ControlLimits(NamedTuple):
     """The values of `hotelling_t2` and `squared_residuals` above which a row raises an alarm.
+
+    Attributes
+    ----------
+    t2, q : float
+        The limit of each.
 
     Examples
     --------

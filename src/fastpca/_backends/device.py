@@ -95,7 +95,7 @@ class DeviceBackend:
 
     def eigensolver(self, lower: Any, spend: bool = False) -> Eigensolver:
         if len(lower) < LEAST_EIGEN_SIZE:
-            return self.host.eigensolver(np.asarray(lower), spend)
+            return self.host.eigensolver(np.asarray(lower, order="F" if spend else "K"), spend)
         with self.solving(lower):
             values, vectors = reference.eigensolver(self.device.put(lower))
             if not self.is_finite(found := self.device.fetch(values)):
@@ -153,7 +153,7 @@ class DeviceTotals(reference.Totals):
         for batch in batches + [rows[None, whole:, :]] * (whole < height):
             for start in range(0, width, step):
                 stop = min(start + step, width)
-                band = batch[:, :, start:stop].mT @ batch[:, :, :stop]
+                band = xp.matrix_transpose(batch[:, :, start:stop]) @ batch[:, :, :stop]
                 self.product[start:stop, :stop] += xp.sum(band, axis=0)
 
     def own_squares(self) -> Any:

@@ -1,12 +1,14 @@
 """What all estimators share: column names, checks of new rows, and pickling."""
 
 import copy
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
@@ -103,13 +105,30 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         device = self._device_for(X, method)
         if device is not None:
             with active(device):
-                return device.put(work(self._on_host(but="X_fit_"), read(X, table_in_place)))
+                found = work(self._on_host(but="X_fit_"), read(X, table_in_place))
+                return self._delivered(found, device, method)
         if not (is_dask(X) and method.endswith("transform")):
             return work(self._on_host(), read(X))
         model = self.to_host()  # A copy, which a later fit cannot change.
         model.__dict__.pop("_summary", None)
         width = self._n_columns() if of_scores else self._n_features_out
-        return map_lazily(X, partial(work, model), width, model._result_dtype(read(stand_in(X))))
+        lazy = map_lazily(X, partial(work, model), width, model._result_dtype(read(stand_in(X))))
+        if (frame := self._frame_wanted(method)) is None:
+            return lazy
+        if frame == "pandas" and hasattr(X, "index"):
+            return sys.modules["pandas"].DataFrame(lazy.compute(), X.index.compute())
+        return lazy.compute()
+
+    def _frame_wanted(self, method: str) -> str | None:
+        """The library that `set_output` names, whose frames are in the host's memory."""
+        own = self.__dict__.get("_sklearn_output_config", {})
+        wanted = own.get("transform", get_config()["transform_output"])
+        return wanted if method == "transform" and wanted != "default" else None
+
+    def _delivered(self, found: Array, device: Device | None, method: str = "transform") -> Any:
+        return (
+            np.asarray(found) if device is None or self._frame_wanted(method) else device.put(found)
+        )
 
     def _device_for(self, X: object, method: str) -> Device | None:
         """That of X. A model in the host's memory can go to any."""
@@ -224,7 +243,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         Raises
         ------
         ValueError
-            If scikit-learn has nothing like this estimator, or like one of its options.
+            If scikit-learn has nothing like this estimator, or like one of its options, or if its
+            `transform` would lose the scores to rounding.
 
         Examples
         --------

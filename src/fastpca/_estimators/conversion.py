@@ -39,6 +39,8 @@ NEUTRAL = {
     "half_life": None,
 }
 THEIR_KERNELS = ("linear", "poly", "rbf", "sigmoid", "cosine", "precomputed", "callable")
+# A conversion is tried on so many rows, whose scores may differ by this share of the largest.
+PROBES, SCORES_APART = 16, 1e-3
 CONVERTED = SolverReport("scikit-learn", "converted, and as accurate as that fit was", 0, None)
 
 
@@ -77,7 +79,27 @@ def to_sklearn(model: Any) -> Any:
         twin.algorithm = "randomized"
     elif name == "KernelPCA":
         _finish_their_kernel(twin, model)
+    if name not in ("TruncatedSVD", "SparsePCA") and not _scores_agree(twin, model):
+        _refuse(
+            "this model: its transform loses the scores of rows so far from 0, or so small",
+            "Center and scale the data first, or use model.to_projector().",
+        )
     return twin
+
+
+def _scores_agree(twin: Any, model: Any) -> bool:
+    """On some training rows, or on rows a deviation out along the first and last components."""
+    if hasattr(model, "X_fit_"):
+        rows = model.X_fit_[:PROBES]
+    else:
+        steps = model.components_ * np.sqrt(model.explained_variance_)[:, None]
+        rows = model.mean_ + np.concatenate([steps[:PROBES], steps[-PROBES:]])
+    plain = copy.copy(twin)
+    plain._sklearn_output_config = {"transform": "default"}
+    vars(plain).pop("feature_names_in_", None)
+    expected = model._scores_of(as_table(rows))
+    gaps = abs(plain.transform(rows) - expected)
+    return bool(gaps.max(initial=0) <= SCORES_APART * abs(expected).max(initial=0))
 
 
 def _finish_their_kernel(twin: Any, model: Any) -> None:
@@ -108,7 +130,8 @@ def from_sklearn(model: object) -> Any:
     Returns
     -------
     estimator
-        fastpca's, with the same scores. It is no more accurate than the fit was.
+        fastpca's, with the same scores wherever scikit-learn's `transform` is accurate. The
+        components are no more accurate than the fit was.
 
     Examples
     --------

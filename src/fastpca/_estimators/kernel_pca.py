@@ -23,7 +23,7 @@ from fastpca._kernel_pca.embedding import Embedding, Fitted
 from fastpca._kernel_pca.fit import fit
 from fastpca._parameters import KernelRequest, check_flag, check_not_negative, refuse
 from fastpca._sources.chunks import stack_chunks
-from fastpca._sources.inputs import as_table, table_in_place
+from fastpca._sources.inputs import as_table, is_dask, table_in_place
 from fastpca._sources.kernels import FORMULAS, Kernel
 from fastpca._sources.matrices import backend_for
 from fastpca._sources.points import require_finite
@@ -208,12 +208,14 @@ class KernelPCA(Estimator):
                [-5.]])
         """
         self._fit(X)
+        if is_dask(X):
+            return self.transform(X)
         model, device = self._on_host(but="X_fit_"), self._device
         with self._thread_limit(), active(device):
             scores = self._training_scores(
                 model._fitted(), self._embedded(), self.solver_report_.route
             )
-            return scores if device is None else device.put(scores)
+            return self._delivered(scores, device)
 
     def _fit(self, X: ArrayLike) -> None:
         request = KernelRequest(*(getattr(self, name) for name in KernelRequest._fields))

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from fastpca import _backends
 from fastpca._devices import device_of
 from fastpca._estimators.base import Estimator
+from fastpca._estimators.onnx import OnnxMixin
 from fastpca._projector import Projector
 from fastpca._sources.matrices import matrix_of
 from fastpca._sources.passes import Centered
@@ -18,7 +19,7 @@ from fastpca._sources.tables import Table
 from fastpca._types import FLOAT64, Array, DType
 
 
-class LinearModel(Estimator):
+class LinearModel(OnnxMixin, Estimator):
     """Nothing derived from the public attributes is cached, so edits to them take effect."""
 
     _FITTED_MARK = "components_"

@@ -9,6 +9,7 @@ from fastpca import _backends
 from fastpca._decompose import truncated_svd
 from fastpca._devices import active, device_of, on_host
 from fastpca._estimators.base import Estimator
+from fastpca._estimators.onnx import OnnxMixin
 from fastpca._parameters import Request, check_choice, check_count
 from fastpca._projector import Projector
 from fastpca._sources.inputs import table_to_fit
@@ -19,7 +20,7 @@ from fastpca._types import FLOAT32, FLOAT64, Array
 ALGORITHMS = ("auto", "arpack", "randomized")
 
 
-class TruncatedSVD(Estimator):
+class TruncatedSVD(OnnxMixin, Estimator):
     """The leading singular vectors of uncentered data, exact by default.
 
     On term counts or tf-idf this is latent semantic analysis. It has scikit-learn's interface.

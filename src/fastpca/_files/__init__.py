@@ -66,6 +66,7 @@ def save(model: object, path: str | os.PathLike[str]) -> None:
     header = {"kind": KIND, "version": VERSION, "class": name}
     header |= {"parameters": encode(parameters, arrays), "state": encode(state, arrays)}
     schema.check(name, state)
+    schema.check_parameters(parameters)
     arrays["header"] = np.frombuffer(json.dumps(header, allow_nan=False).encode(), np.uint8)
 
     target = Path(path).resolve()
@@ -78,6 +79,9 @@ def save(model: object, path: str | os.PathLike[str]) -> None:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
+    except OSError as error:
+        error.filename = os.fspath(path)  # Not the draft's name.
+        raise
     finally:
         draft.unlink(missing_ok=True)
 

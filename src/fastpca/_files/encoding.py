@@ -1,4 +1,4 @@
-"""Values as JSON, with their arrays beside it. docs/model-files.md describes the tags."""
+"""Values as JSON, with their arrays beside it. docs/deploying.md describes the tags."""
 
 import io
 import math
@@ -11,6 +11,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
+from fastpca._devices import on_host
 from fastpca._errors import InvalidInputError
 from fastpca._results import SolverReport
 from fastpca._sources.sparse import check_structure
@@ -46,14 +47,15 @@ def encode(value: Any, arrays: dict[str, Array]) -> Any:
         return {
             "csr": each([value.data, value.indices, value.indptr, tuple(map(int, value.shape))])
         }
-    if hasattr(value, "__array__"):
-        if (array := np.asarray(value)).dtype == object:
+    if hasattr(value := on_host(value), "__array__") or isinstance(value, range):
+        if (array := np.asarray(value)).dtype.kind in "OU":
             return {"objects": each(array.tolist())}
-        arrays[name := f"array{len(arrays)}"] = array
-        return {"array": name}
+        if array.dtype.kind in "biuf":
+            arrays[name := f"array{len(arrays)}"] = array
+            return {"array": name}
     raise InvalidInputError(
-        f"A model file holds no code, so it cannot hold {value!r}. For a callable kernel, use a "
-        "named or precomputed one, or pickle the model."
+        f"A model file holds no code, only numbers and text, so it cannot hold {value!r}. For a "
+        "callable kernel, use a named or precomputed one, or pickle the model."
     )
 
 

@@ -125,6 +125,9 @@ MODELS: dict[str, Rules] = {
         "_learned_map": "*map",
     },
 }
+_FINITE = ["X_fit_", "X_transformed_fit_", "dual_coef_", "_feature_weight", "intercept", "loadings"]
+_FINITE += ["means", "axes", "remainder", "landmarks", "origin"]
+_SIZES = ("explained_variance_", "eigenvalues_", "_score_deviations", "_feature_weight")
 _LEARNED_MAP: Rules = {"kernel": _kernel("k"), "intercept": "floats d", "loadings": "?floats k d"}
 
 
@@ -132,7 +135,7 @@ def check(name: str, state: dict[str, Any]) -> None:
     """Raises ValueError unless every entry follows its rule, and they agree with one another."""
     sizes: dict[str, Any] = {"2": 2}
     _check_entries(MODELS[name], state, sizes)
-    agrees = sizes["d"] > 0
+    agrees = sizes["d"] > 0 and (name == "Projector" or _has_usable_values(state))
     if name == "KernelPCA":
         embedding = state["_embedding"]
         source = (
@@ -160,6 +163,21 @@ def check(name: str, state: dict[str, Any]) -> None:
         agrees &= sizes["r"] == sizes["d"] if summary["is_triangle"] else sizes["r"] <= sizes["d"]
     if not agrees:
         raise ValueError("the parts of the model do not agree")
+
+
+def _has_usable_values(state: dict[str, Any]) -> bool:
+    """Variances may have overflowed, and an ignored column's mean may be NaN."""
+    weights, scale = state.get("_feature_weight"), state.get("scale_")
+    used = ... if weights is None else weights != 0
+    finite = [state["mean_"][used]] if "mean_" in state else []
+    for part in (state, state.get("_embedding", {}), state.get("_learned_map", {})):
+        arrays = (part.get(name) for name in _FINITE)
+        finite += [a if isinstance(a, np.ndarray) else a.data for a in arrays if a is not None]
+    return (
+        all(np.isfinite(array).all() for array in finite)
+        and not any((state[name] < 0).any() for name in _SIZES if state.get(name) is not None)
+        and (scale is None or bool((scale > 0).all()))
+    )
 
 
 def check_parameters(parameters: dict[str, Any]) -> None:
@@ -218,7 +236,7 @@ def _is_array(kind: str, value: Any, sizes: dict[str, Any]) -> bool:
 
 _OTHER_KINDS: dict[str, Any] = {
     "output": lambda value, _: (
-        value.keys() <= {"transform"} and all(isinstance(v, str) for v in value.values())
+        value.keys() <= {"transform"} and {*value.values()} <= {"default", "pandas", "polars"}
     ),
     "pair": lambda value, _: len(value) == 2 and all(isinstance(v, Real) for v in value),
     "spacing": lambda value, sizes: isinstance(value, Real) or _follows("doubles d", value, sizes),

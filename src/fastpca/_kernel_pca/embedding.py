@@ -7,7 +7,7 @@ import numpy as np
 from fastpca._backends.interface import Backend
 from fastpca._solvers.preimage import Expansion, preimages
 from fastpca._sources.device_table import DeviceTable
-from fastpca._sources.inputs import table_in_place
+from fastpca._sources.inputs import as_table
 from fastpca._sources.kernels import Kernel
 from fastpca._sources.matrices import dense_matrix_of
 from fastpca._sources.points import require_usable
@@ -64,9 +64,9 @@ class Embedding(NamedTuple):
 
     def _basis(self, fitted: Fitted, beside: Table) -> Table:
         points = fitted.points if self.landmarks is None else self.landmarks
-        if beside.device is not None and isinstance(points, np.ndarray):
-            return DeviceTable(beside.device.put(points), beside.device)
-        return table_in_place(points)
+        if beside.device is None or hasattr(points, "tocsr"):
+            return as_table(points)
+        return DeviceTable(beside.device.put(points), beside.device)
 
     def scores(self, table: Table, fitted: Fitted, backend: Backend) -> Array:
         require_usable(table, self.kernel.name, backend)

@@ -138,7 +138,7 @@ def _held_out_misfit(source: TableSource, weights: Array, is_held: Array, d: int
         matrix = training.matrix_for(table, np.sqrt(own_weights))
         along += matrix.score_products(found.vectors, False)[0].diagonal()
         if len(along) < source.shape[1]:
-            beyond += matrix.distances(found.vectors, np.zeros(len(along)))[1].sum()
+            beyond += matrix.residual(found.vectors)
 
     def add_held(part: slice, chunk: Table) -> None:
         if len(chosen := np.flatnonzero(is_held[part])):

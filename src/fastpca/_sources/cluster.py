@@ -6,13 +6,14 @@ Arrays that come off the wire may be read-only or unaligned, so all but the bloc
 import copy
 import functools
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from fastpca import _config
+from fastpca._sources.arrays import in_memory
 from fastpca._sources.slices import cut, length
 from fastpca._sources.tables import Rescaled, Selected, Table
 from fastpca._types import Array
@@ -26,10 +27,10 @@ FAN_IN = 8
 class Cluster(NamedTuple):
     """A Dask array or DataFrame, with the selection and the units of the views of it."""
 
-    collection: Any
-    by_rows: Any  # The same in blocks of whole rows.
-    heights: tuple[int, ...]  # Of those blocks.
-    as_table: Callable[[Any], Table]
+    blocks: list[tuple[slice, Any]]  # Of whole rows, delayed, each with its place. None is empty.
+    panels: Callable[[], Any]  # Makes it a Dask array with a single chunk of rows.
+    lies_by_columns: bool  # Whether it is wide, and nearer to such panels than to those blocks.
+    as_table: Callable[[Any], Table]  # For a block.
     columns: Array | None = None
     exponents: Array | None = None
 
@@ -41,17 +42,6 @@ class Cluster(NamedTuple):
         before = 0 if self.exponents is None else self.exponents
         return self._replace(exponents=before + exponents)
 
-    @property
-    def lies_by_columns(self) -> bool:
-        """Whether it is wide, and nearer to panels of whole columns than to blocks of rows."""
-        counts = getattr(self.collection, "numblocks", (1, 1))
-        return counts[0] < counts[1] and self.collection.shape[0] < self.collection.shape[1]
-
-    def blocks(self) -> list[tuple[slice, Any]]:
-        """Those that have rows."""
-        blocks = zip(_runs(self.heights), delayed_blocks(self.by_rows), strict=True)
-        return [(rows, block) for rows, block in blocks if length(rows)]
-
     def _row_tasks(self, work: Callable[..., Any], *by_row: Array | None) -> list[Any]:
         as_table, columns, exponents = self.as_table, self.columns, self.exponents
 
@@ -62,7 +52,7 @@ class Cluster(NamedTuple):
 
         return tasks(
             on_block,
-            [(block, rows, *(cut(a, rows) for a in by_row)) for rows, block in self.blocks()],
+            [(block, rows, *(cut(a, rows) for a in by_row)) for rows, block in self.blocks],
         )
 
     def reduce_rows(
@@ -73,24 +63,20 @@ class Cluster(NamedTuple):
     def map_rows(self, work: Callable[..., T], *by_row: Array | None) -> Iterator[tuple[slice, T]]:
         import dask
 
-        places = (rows for rows in _runs(self.heights) if length(rows))
+        places = (rows for rows, _ in self.blocks)
         return zip(places, dask.compute(*self._row_tasks(work, *by_row)), strict=True)
 
     def reduce_columns(
         self, work: Callable[..., T], merge: Callable[[T, T], T], *by_column: Array | None
     ) -> T:
         """The same over panels of whole columns. Any selected columns must be in order."""
-        array, as_table = self.collection, self.as_table
-        if not hasattr(array, "rechunk"):
-            array = array.to_dask_array(lengths=self.heights)
-        if array.numblocks[0] > 1:
-            array = array.rechunk({0: -1, 1: "auto"})
+        array = self.panels()
 
         def on_panel(block: Any, columns: Array | None, exponents: Array | None, *parts: Any) -> T:
-            return work(_viewed(as_table(block), columns, exponents), *copy.deepcopy(parts))
+            return work(_viewed(block_table(block), columns, exponents), *copy.deepcopy(parts))
 
         calls = []
-        for run, block in zip(_runs(array.chunks[1]), delayed_blocks(array), strict=True):
+        for run, block in placed_blocks(array.chunks[1], array):
             own, columns = run, None
             if self.columns is not None:
                 own = slice(*np.searchsorted(self.columns, [run.start, run.stop]).tolist())
@@ -100,8 +86,15 @@ class Cluster(NamedTuple):
         return tree(tasks(on_panel, calls), merge)
 
 
-def _runs(sizes: tuple[int, ...]) -> list[slice]:
-    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+def placed_blocks(sizes: Sequence[int], collection: Any) -> list[tuple[slice, Any]]:
+    """Along its one chunked axis, without the empty ones."""
+    places = (slice(*ends) for ends in pairwise(accumulate(sizes, initial=0)))
+    blocks = zip(places, delayed_blocks(collection), strict=True)
+    return [(place, block) for place, block in blocks if length(place)]
+
+
+def block_table(block: Any) -> Table:
+    return in_memory(block.tocsr() if hasattr(block, "to_scipy_sparse") else block)
 
 
 def _viewed(table: Table, columns: Array | None, exponents: Array | None) -> Table:

@@ -4,16 +4,17 @@ import math
 import operator
 import uuid
 from collections.abc import Callable, Generator
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from fastpca._sources import cluster
-from fastpca._sources.arrays import check_shape, in_memory
+from fastpca._sources.arrays import check_shape
 from fastpca._sources.cluster import Cluster
 from fastpca._sources.passes import NotFiniteError
-from fastpca._sources.slices import within
+from fastpca._sources.slices import length, within
 from fastpca._sources.summaries import Weighed, merge_weighed, summarize_chunk
 from fastpca._sources.tables import EVERYTHING, Index, Table
 from fastpca._types import FLOAT64, Array, DType
@@ -33,51 +34,83 @@ class DaskTable(Table):
 
     def __init__(self, collection: Any, *, for_fit: bool) -> None:
         collection = _with_known_width(collection)
-        like, by_rows = _block_table(stand_in(collection)), _by_rows(collection)
-        self.dtype, self.resolution, self.resolutions = (
-            like.dtype,
-            like.resolution,
-            like.resolutions,
-        )
-        self.is_sparse, self._like = like.is_sparse, like
-        heights, width = _heights(by_rows), like.shape[1]
+        self._like, by_rows = cluster.block_table(stand_in(collection)), _by_rows(collection)
+        self.dtype, self.is_sparse = self._like.dtype, self._like.is_sparse
+        self.resolution, self.resolutions = self._like.resolution, self._like.resolutions
+        heights, width, read = _heights(by_rows), self._like.shape[1], _reader(collection)
         if heights is None or self.is_sparse:
-            counted, self.n_stored, weighed = _census(by_rows, for_fit, width <= SCATTER_COLUMNS)
-            heights, self.passes, self.summary = tuple(counted), 1, weighed and weighed[0]
-            if hasattr(collection, "chunks") and math.isnan(collection.shape[0]):
-                collection, by_rows = (_with_heights(a, heights) for a in (collection, by_rows))
+            heights, self.n_stored, weighed = _census(by_rows, read, for_fit)
+            self.passes, self.summary = 1, weighed[0] if weighed else None
         self.shape = (sum(heights), width)
         check_shape(self.shape, 1)
         self.disk_bytes = self.dtype.itemsize * (2 * self.n_stored or math.prod(self.shape))
-        self.cluster = Cluster(collection, by_rows, heights, _block_table)
+        self._collection = collection
+        counts = getattr(collection, "numblocks", (1, 1))
+        lies_by_columns = counts[0] < counts[1] and self.shape[0] < width
+        blocks = cluster.placed_blocks(heights, by_rows)
+        panels = partial(_panels, collection, heights, blocks, self.dtype)
+        self.cluster = Cluster(blocks, panels, lies_by_columns, read)
 
     def label(self, column: int) -> str:
         return self._like.label(column)
 
+    def _fetch(self, rows: slice, block: Any) -> Table:
+        return cluster.placed(self.cluster.as_table(block.compute()), rows)
+
     def chunks(self) -> Generator[tuple[slice, Table], None, None]:
-        for rows, block in self.cluster.blocks():
-            yield rows, cluster.placed(_block_table(block.compute()), rows)
+        for rows, block in self.cluster.blocks:
+            yield rows, self._fetch(rows, block)
 
     def convert(self, rows: Index, columns: Index, dtype: DType) -> Array:
         assert isinstance(rows, slice)
         rows, parts = within(rows, self.shape[0]), []
-        for own, block in self.cluster.blocks():
+        for own, block in self.cluster.blocks:
             if own.start < rows.stop and rows.start < own.stop:
                 part = slice(max(rows.start - own.start, 0), rows.stop - own.start)
-                parts.append(_block_table(block.compute()).read(EVERYTHING, columns, dtype)[part])
+                parts.append(self._fetch(own, block).read(EVERYTHING, columns, dtype)[part])
         return np.concatenate(parts)
 
     def in_memory(self) -> Table:
-        return _block_table(self.cluster.collection.compute())
+        return self.cluster.as_table(self._collection.compute())
 
 
-def _block_table(block: Any) -> Table:
-    return in_memory(block.tocsr() if hasattr(block, "to_scipy_sparse") else block)
+def _panels(array: Any, heights: list[int], blocks: list[tuple[slice, Any]], dtype: DType) -> Any:
+    import dask.array
+
+    if not hasattr(array, "chunks"):
+        read, width = _reader(array), len(array.columns)
+        convert = dask.delayed(lambda block: read(block).read(EVERYTHING, EVERYTHING, dtype))
+        shaped = [(convert(block), (length(rows), width)) for rows, block in blocks]
+        array = dask.array.concatenate([dask.array.from_delayed(*each, dtype) for each in shaped])
+    elif math.isnan(array.shape[0]):
+        chunks = (tuple(heights), array.chunks[1])
+        array = dask.array.Array(array.dask, array.name, chunks, meta=array)
+    return array if array.numblocks[0] == 1 else array.rechunk({0: -1, 1: "auto"})
+
+
+def _reader(collection: Any) -> Callable[[Any], Table]:
+    """Dask does not check that a block has the columns that the collection declares."""
+    like = stand_in(collection)
+    width, names = like.shape[1], list(getattr(like, "columns", ()))
+
+    def read(block: Any) -> Table:
+        chunk = cluster.block_table(block)
+        if chunk.shape[1] != width or list(getattr(block, "columns", names)) != names:
+            raise ValueError(
+                f"A block of the input has other columns than the {width} that Dask declares, or "
+                "has them in another order. Select them in each block, or correct its metadata."
+            )
+        return chunk
+
+    return read
 
 
 def _with_known_width(collection: Any) -> Any:
     if collection.ndim != 2:
-        check_shape(tuple(size if isinstance(size, int) else -1 for size in collection.shape), 1)
+        raise ValueError(
+            f"The input must be 2D, with one row per sample, but it is {collection.ndim}D. Reshape "
+            "it, or make a Series a DataFrame."
+        )
     if hasattr(collection, "chunks") and math.isnan(collection.shape[1]):
         return collection.copy().compute_chunk_sizes()
     return collection
@@ -105,23 +138,19 @@ def _by_rows(collection: Any) -> Any:
     return collection.rechunk({0: "auto", 1: -1} if is_free else {1: -1})
 
 
-def _heights(by_rows: Any) -> tuple[int, ...] | None:
+def _heights(by_rows: Any) -> list[int] | None:
     is_known = hasattr(by_rows, "chunks") and not math.isnan(by_rows.shape[0])
-    return tuple(map(int, by_rows.chunks[0])) if is_known else None
+    return list(map(int, by_rows.chunks[0])) if is_known else None
 
 
-def _with_heights(array: Any, heights: tuple[int, ...]) -> Any:
-    return type(array)(array.dask, array.name, (heights, array.chunks[1]), meta=array)
-
-
-def _census(by_rows: Any, summarizes: bool, products: bool) -> _Census:
+def _census(by_rows: Any, read: Callable[[Any], Table], summarizes: bool) -> _Census:
     def count(block: Any) -> _Census:
         if not block.shape[0]:
             return [0], 0, (None, 0)
-        chunk, weighed = _block_table(block), None
+        chunk, weighed = read(block), None
         try:
             if summarizes:
-                weighed = summarize_chunk(chunk, None, FLOAT64, products)
+                weighed = summarize_chunk(chunk, None, FLOAT64, chunk.shape[1] <= SCATTER_COLUMNS)
         except NotFiniteError:
             pass  # The next pass knows where the block is, and can name the row.
         return [chunk.shape[0]], chunk.n_stored, weighed
@@ -137,13 +166,13 @@ def _census(by_rows: Any, summarizes: bool, products: bool) -> _Census:
 def map_lazily(collection: Any, work: Callable[[Table], Array], width: int, dtype: DType) -> Any:
     """A Dask array of so many columns, from each block of rows. Nothing is computed."""
     by_rows, meta = _by_rows(_with_known_width(collection)), np.empty((0, width), dtype)
-    heights = _heights(by_rows)
+    heights, read = _heights(by_rows), _reader(by_rows)
     starts = heights and list(accumulate(heights, initial=0))
 
     def on_block(block: Any, index: int) -> Array:
         if not block.shape[0]:
             return meta.copy()
-        chunk = _block_table(block)
+        chunk = read(block)
         chunk.first_row = starts[index] if starts else 0
         return work(chunk).astype(dtype, copy=False)
 

@@ -32,7 +32,7 @@ class _Frame(Table):
             self.array = whole
 
     def label(self, column: int) -> str:
-        return f"column {self.frame.columns[column]!r}"
+        return f"column {list(self.frame.columns)[column]!r}"
 
     @abstractmethod
     def stored_as(self, dtype: Any) -> DType | None:

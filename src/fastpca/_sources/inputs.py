@@ -59,7 +59,7 @@ def table_to_fit(X: Any, *weights: Any) -> Table:
 
 
 def is_dask(X: object) -> bool:
-    return hasattr(type(X), "__dask_graph__") and hasattr(type(X), "to_delayed")
+    return all(hasattr(type(X), name) for name in ("__dask_graph__", "to_delayed", "ndim"))
 
 
 def as_weights(

@@ -82,6 +82,9 @@ class Chunked(Centered):
         out = self._stack(2, FLOAT64, lambda chunk: np.stack(chunk.distances(vectors, weights), 1))
         return out[:, 0].copy(), out[:, 1].copy()
 
+    def residual(self, vectors: Array) -> float:
+        return self._reduce(lambda chunk: chunk.residual(vectors), operator.add)
+
     def triangle(self) -> Array:
         return self._reduce(lambda chunk: chunk.triangle(), _stacked_triangles)
 

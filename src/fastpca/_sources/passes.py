@@ -261,6 +261,10 @@ class Centered:
             survey(self.table)
         return within, beyond
 
+    def residual(self, vectors: Array) -> float:
+        """The sum of those squared distances."""
+        return float(self.distances(vectors, np.zeros(len(vectors)))[1].sum())
+
     def triangle(self) -> Array:
         """The square R factor of A."""
         width = self.table.shape[1]

@@ -42,7 +42,9 @@ def _require_not_negative(table: Table, kernel: str) -> None:
     place = None
     if isinstance(table, SparseTable):
         place = _first(table, table.matrix.data < 0)
-    elif not (isinstance(table, DeviceTable) and bool(table.device.xp.min(table.values) >= 0)):
+    elif (device := table.device) is None or bool(
+        device.xp.min(table.block_on(device, EVERYTHING, EVERYTHING)) < 0
+    ):
         for rows, block in row_blocks(table):
             if block.min() < 0:
                 row, column = np.argwhere(block < 0)[0].tolist()

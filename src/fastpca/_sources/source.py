@@ -182,7 +182,7 @@ class TableSource:
         return self._matrix(FLOAT64).score_products(vectors, with_image)
 
     def residual(self, vectors: Array) -> float:
-        return float(self._matrix(FLOAT64).distances(vectors, np.zeros(len(vectors)))[1].sum())
+        return self._matrix(FLOAT64).residual(vectors)
 
     def spread_along(self, vectors: Array, values: Array) -> tuple[Array, float]:
         """For uncentered components, their scores' squares about the mean, and those of A."""
