@@ -5,6 +5,7 @@ import signal
 import sys
 import uuid
 from functools import partial
+from unittest import mock
 
 import dask
 import dask.array as da
@@ -188,6 +189,7 @@ def test_frames_by_set_output_keep_the_index(rng):
 def client():
     options = {"threads_per_worker": 1, "dashboard_address": "127.0.0.1:0", "silence_logs": 60}
     with (
+        mock.patch.dict(os.environ),  # The cluster sets thread counts in it.
         dask.config.set({"distributed.worker.profile.enabled": False}),
         LocalCluster(n_workers=2, host="127.0.0.1", **options) as cluster,
         Client(cluster, set_as_default=False) as client,

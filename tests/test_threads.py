@@ -83,9 +83,9 @@ def test_krylov_on_threads(order, force_route, rng):
 def test_overlapping_fits_give_the_same_bits_and_restore_the_blas(backend):
     before = blas_threads()
     cases = list(range(len(CASES)))
-    alone = [fit(case, backend=backend) for case in cases]
+    alone = [fit(case, backend=backend, n_threads=2) for case in cases]
     with ThreadPoolExecutor(4) as pool:
-        together = list(pool.map(lambda case: fit(case, backend=backend), cases * 2))
+        together = list(pool.map(lambda case: fit(case, backend=backend, n_threads=2), cases * 2))
         limited = pool.map(lambda n: fit(1, backend=backend, n_threads=1 + n % 2), range(4))
         assert all(model.solver_report_.error <= 1 for model in limited)
     for expected, found in zip(alone * 2, together, strict=True):
@@ -99,8 +99,12 @@ def test_outside_limits_are_honored(monkeypatch):
         assert _threads.available() == 1
         with fastpca.config_context(n_threads=3):
             assert _threads.available() == 3
+    before = _threads.available()
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    assert _threads.available() == 1
+    assert _threads.available() == before  # It was meant for child processes.
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
+    script = "from fastpca import _threads; print(_threads.available())"
+    assert subprocess.check_output([sys.executable, "-c", script]).strip() == b"1"
 
 
 @posix

@@ -15,6 +15,8 @@ Job = Iterator[None]
 
 # Waking a helper takes about a third of this.
 LEAST_SHARE_SECONDS = 1.5e-4
+# Read once, as OpenMP does: starting a Dask cluster sets it here, for the workers to inherit.
+_OPENMP_LIMIT = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
 
 
 class _Crew:
@@ -80,8 +82,7 @@ def available() -> int:
     if (asked := _config.current().n_threads) is not None:
         return int(asked)
     allowed = _blas_threads.outside_limit()
-    openmp = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
-    return min(allowed, int(openmp) or allowed) if openmp.isdecimal() else allowed
+    return min(allowed, int(_OPENMP_LIMIT) or allowed) if _OPENMP_LIMIT.isdecimal() else allowed
 
 
 def seconds_for(flops: float, n_bytes: float) -> float:
