@@ -19,6 +19,10 @@ EXCUSES = {
         "lifted: partial_fit takes sparse rows",
         "NOT RAISE.*TypeError",
     ),
+    "test_array_api_error_and_warnings_on_unsupported_params": (
+        "lifted: every solver takes array API input",
+        "NOT RAISE.*ValueError",
+    ),
     "test_pca_svd_solver_auto": ("reads a private name", "_fit_svd_solver"),
     "test_n_components_none": ("corrected: arpack keeps every component", r"assert 4 == 3\b"),
     "test_pca_score": ("corrected: whitening leaves the score alone", r"assert (\S{12})\d* > \1"),
