@@ -19,7 +19,7 @@ from oracle import with_spectrum
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import fastpca
-from fastpca import PCA, _blas_threads, _threads
+from fastpca import PCA, _backends, _blas_threads, _threads
 from fastpca._sources.passes import Centered
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -223,3 +223,12 @@ def test_a_child_forked_under_our_limit_gets_its_threads_back():
     holder.join()
     child.join(120)
     assert child.exitcode == 0
+
+
+@pytest.mark.parametrize("n_threads", [2, 5])
+@pytest.mark.parametrize("shape", [(5000, 200, 9), (9, 200, 5000), (9, 50_001, 40)])
+def test_a_product_is_cut_along_its_longest_side(shape, n_threads, rng):
+    left, right = (rng.integers(-9, 9, size) for size in (shape[:2], shape[:0:-1]))
+    with fastpca.config_context(n_threads=n_threads):
+        product = _backends.current().matmul(left.astype(float), right.T.astype(float))
+    assert_array_equal(product, left @ right.T)

@@ -1,7 +1,9 @@
 """The backend that calls the extension. `interface` documents each function."""
 
+import operator
 import os
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -149,7 +151,10 @@ def matmul(left: Array, right: Array) -> Array:
     (height, depth), width = left.shape, right.shape[1]
     seconds = _threads.seconds_for(2 * height * depth * width, left.nbytes + right.nbytes)
     threads = n_threads(seconds)
-    pieces = min(max(threads, int(seconds / 0.1)), max(height, width) // 24)
+    pieces = max(threads, int(seconds / 0.1))
+    if pieces > 1 and depth > 16 * pieces * max(height, width):
+        return _deep_matmul(left, right, pieces, threads)
+    pieces = min(pieces, max(height, width) // 24)
     if pieces <= 1:
         return blocks.matmul(left, right)
     out = np.empty((height, width), left.dtype)
@@ -162,3 +167,16 @@ def matmul(left: Array, right: Array) -> Array:
 
     _threads.each(fill, _threads.split(slice(0, max(height, width)), pieces, 24), threads)
     return out
+
+
+def _deep_matmul(left: Array, right: Array, pieces: int, threads: int) -> Array:
+    """Cut along the sums, so that no two threads read the same entries."""
+    parts = _threads.split(slice(0, len(right)), pieces, 16)
+    products: dict[int, Array] = {}
+
+    def multiply(part: slice) -> None:
+        products[part.start] = blocks.matmul(left[:, part], right[part])
+
+    _threads.each(multiply, parts, threads)
+    with np.errstate(all="ignore"):
+        return reduce(operator.iadd, (products[part.start] for part in parts))

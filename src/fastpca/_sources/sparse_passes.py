@@ -122,8 +122,7 @@ class SparseCentered(Centered):
     ) -> Array:
         """``W.T @ A`` in float64. ``weights_of(part, rows, dense)`` makes padded rows of W."""
         shape = (self.table.shape[1], _padded(count))
-        sums = [np.zeros(shape) for _ in plan.parts]
-        scratch = [aligned_zeros(shape, self.dtype) for _ in plan.parts]
+        sums: dict[int, Array] = {}
         totals = np.zeros((len(plan.parts), shape[1]))
         of_dense = np.zeros((len(plan.parts), shape[1], len(self._dense_columns)))
 
@@ -139,17 +138,17 @@ class SparseCentered(Centered):
                 weights *= self.roots[rows, None]
             if self._mean is not None:
                 totals[part] += np.einsum("ij->j", weights, dtype=FLOAT64)
-            self.backend.add_sparse_product(
-                self.table.sparse_block(rows), weights, scratch[part], True
-            )
-            sums[part] += scratch[part]
-            scratch[part][...] = 0
+            product = aligned_zeros(shape, self.dtype)
+            self.backend.add_sparse_product(self.table.sparse_block(rows), weights, product, True)
+            if part in sums:
+                sums[part] += product
+            else:
+                sums[part] = product.astype(FLOAT64, copy=False)
 
         self._each_step(plan, add)
-        scratch.clear()
-        while len(sums) > 1:
-            sums[0] += sums.pop()
-        image = np.ascontiguousarray(sums.pop()[:, :count].T)
+        for part in sorted(sums)[1:]:
+            sums[0] += sums.pop(part)
+        image = np.ascontiguousarray(sums.pop(0)[:, :count].T)
         if self._mean is not None:
             image -= totals.sum(axis=0)[:count, None] * self._mean
         if self.scale is not None:

@@ -8,12 +8,14 @@
 #define DOUBLE_LANES (VECTOR_BYTES / 8)
 typedef double double_vector __attribute__((vector_size(VECTOR_BYTES), aligned(8), may_alias));
 
-/* A strip's rows keep their vectors and their sums in registers. */
-#define STRIP_ROWS TILE_ROWS
-#define STRIP_COLUMNS 240
+/* A strip's rows keep their vectors and their sums in registers. Short vectors take several sweeps,
+ * between which the columns' vectors and sums must stay in the first-level cache. */
+#define STRIP_ROWS (TILE_ROWS == 8 ? 8 : 6)
+#define STRIP_COLUMNS (VECTOR_BYTES == 64 ? 240 : 96)
 
 INLINE void mirror_strip(int rows, const double *entries, ptrdiff_t stride, ptrdiff_t columns,
-                         Side down, Side across, ptrdiff_t count, uintptr_t ahead)
+                         Side down, Side across, ptrdiff_t count, uintptr_t ahead,
+                         ptrdiff_t ahead_step)
 {
     double_vector own[STRIP_ROWS], sums[STRIP_ROWS];
     UNROLL for (int r = 0; r < rows; r++) {
@@ -21,7 +23,7 @@ INLINE void mirror_strip(int rows, const double *entries, ptrdiff_t stride, ptrd
         sums[r] = (double_vector){0};
     }
     for (ptrdiff_t j = 0; j < columns; j++) {
-        __builtin_prefetch((const void *)(ahead + j * STRIP_ROWS * ENTRY_BYTES), 0, 2);
+        __builtin_prefetch((const void *)(ahead + j * ahead_step), 0, 2);
         double_vector other = *(const double_vector *)(across.vectors + j * count);
         double_vector mirror[2] = {*(double_vector *)(across.sums + j * count), {0}};
         UNROLL for (int r = 0; r < rows; r++) {
@@ -43,10 +45,11 @@ INLINE Side side_from(Side side, ptrdiff_t first)
 INLINE void mirror_rows(int rows, const real *strip, ptrdiff_t width, Side down, Side across,
                         ptrdiff_t count)
 {
+    /* The next strip is fetched from start to end, at an even pace through all the sweeps. */
+    const ptrdiff_t step = pieces(rows * ENTRY_BYTES * DOUBLE_LANES, larger(count, 1));
     for (ptrdiff_t j = 0; j < width; j += STRIP_COLUMNS) {
         const ptrdiff_t columns = smaller(STRIP_COLUMNS, width - j);
-        /* The next strip is fetched from start to end, in step with this one. */
-        const uintptr_t ahead = (uintptr_t)strip + (rows * width + j * STRIP_ROWS) * ENTRY_BYTES;
+        uintptr_t ahead = (uintptr_t)strip + rows * (width + j) * ENTRY_BYTES;
 #if ENTRY_BYTES == 8
         const double *entries = strip + j;
         const ptrdiff_t stride = width;
@@ -57,9 +60,9 @@ INLINE void mirror_rows(int rows, const real *strip, ptrdiff_t width, Side down,
             for (ptrdiff_t c = 0; c < columns; c++)
                 entries[r * stride + c] = strip[r * width + j + c];
 #endif
-        for (ptrdiff_t v = 0; v < count; v += DOUBLE_LANES)
+        for (ptrdiff_t v = 0; v < count; v += DOUBLE_LANES, ahead += columns * step)
             mirror_strip(rows, entries, stride, columns, side_from(down, v),
-                         side_from(across, j * count + v), count, ahead);
+                         side_from(across, j * count + v), count, ahead, step);
     }
 }
 

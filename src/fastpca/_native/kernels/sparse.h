@@ -6,6 +6,9 @@
 
 #define RUN_LENGTH 256
 #define MOST_VECTORS 8
+#define ENTRIES_AHEAD 128
+#define LINES_AHEAD 2
+#define SPREAD_ENTRIES 8
 
 /* Part of a line, as the loops want it: in place if it is stored so, and otherwise converted. */
 typedef struct {
@@ -56,17 +59,24 @@ INLINE void fetch_line(const Lines *a, ptrdiff_t line)
 {
     if (line >= a->count || a->begins[line] == a->ends[line - 1])
         return;
-    const ptrdiff_t first = a->begins[line], last = smaller(a->ends[line], first + 64);
+    const ptrdiff_t first = a->begins[line], last = smaller(a->ends[line], first + ENTRIES_AHEAD);
     for (ptrdiff_t p = first; p < last; p += 8) {
         __builtin_prefetch((const char *)a->values + p * a->value_bytes);
         __builtin_prefetch((const char *)a->indices + p * a->index_bytes);
     }
 }
 
+/* The hardware falls behind on the entries when the rows that they pick miss the cache too. */
+INLINE void fetch_entries(const real *values, const int32_t *indices)
+{
+    __builtin_prefetch(values + ENTRIES_AHEAD);
+    __builtin_prefetch(indices + ENTRIES_AHEAD);
+}
+
 /* One line's row of a dense matrix, and the rows that its indices pick from another. */
 typedef struct {
     real *own, *picked;
-    ptrdiff_t width, lanes, first_index;
+    ptrdiff_t width, lanes;
 } Rows;
 
 INLINE void gather_run(int vectors, const Run *run, Rows rows)
@@ -78,11 +88,11 @@ INLINE void gather_run(int vectors, const Run *run, Rows rows)
 #define GATHER(way)                                                                                \
     UNROLL for (int v = 0; v < vectors; v++) sums[way][v] +=                                       \
         run->values[p + way] *                                                                     \
-        load_first(rows.picked + (run->indices[p + way] - rows.first_index) * rows.width +         \
-                       v * LANES,                                                                  \
-                   rows.lanes)
-    for (; p + ways <= run->length; p += ways)
+        load_first(rows.picked + run->indices[p + way] * rows.width + v * LANES, rows.lanes)
+    for (; p + ways <= run->length; p += ways) {
+        fetch_entries(run->values + p, run->indices + p);
         UNROLL for (int way = 0; way < ways; way++) GATHER(way);
+    }
     for (; p < run->length; p++)
         GATHER(0);
     UNROLL for (int v = 0; v < vectors; v++) {
@@ -92,29 +102,40 @@ INLINE void gather_run(int vectors, const Run *run, Rows rows)
     }
 }
 
+INLINE void spread_entry(int vectors, real value, int32_t index, const vector *own, Rows rows)
+{
+    UNROLL for (int v = 0; v < vectors; v++) {
+        real *to = rows.picked + index * rows.width + v * LANES;
+        store_first(to, load_first(to, rows.lanes) + value * own[v], rows.lanes);
+    }
+}
+
 INLINE void spread_run(int vectors, const Run *run, Rows rows)
 {
     vector own[MOST_VECTORS];
     UNROLL for (int v = 0; v < vectors; v++) own[v] = load_first(rows.own + v * LANES, rows.lanes);
     const real *values = run->values;
     const int32_t *indices = run->indices;
-    _Pragma("GCC unroll 2") for (ptrdiff_t p = 0, length = run->length; p < length; p++) {
-        real *to = rows.picked + (indices[p] - rows.first_index) * rows.width;
-        const vector x = broadcast(values[p]);
-        UNROLL for (int v = 0; v < vectors; v++)
-            store_first(to + v * LANES, load_first(to + v * LANES, rows.lanes) + x * own[v],
-                        rows.lanes);
+    const ptrdiff_t length = run->length;
+    ptrdiff_t p = 0;
+    for (; p + SPREAD_ENTRIES <= length; p += SPREAD_ENTRIES) {
+        fetch_entries(values + p, indices + p);
+        UNROLL for (int way = 0; way < SPREAD_ENTRIES; way++)
+            spread_entry(vectors, values[p + way], indices[p + way], own, rows);
     }
+    for (; p < length; p++)
+        spread_entry(vectors, values[p], indices[p], own, rows);
 }
 
 INLINE void product_as(int spreads, const Lines *a, real *by_line, real *by_index, ptrdiff_t width)
 {
     Run run;
+    real *picked = (real *)((uintptr_t)by_index - a->first_index * width * ENTRY_BYTES);
     for (ptrdiff_t line = 0; line < a->count; line++) {
-        fetch_line(a, line + 4);
+        fetch_line(a, line + LINES_AHEAD);
         for (ptrdiff_t p = a->begins[line]; p < a->ends[line]; p += RUN_LENGTH) {
             read_run(a, p, a->ends[line], &run);
-            Rows rows = {by_line + line * width, by_index, width, LANES, a->first_index};
+            Rows rows = {by_line + line * width, picked, width, LANES};
             ptrdiff_t left = width;
             UNROLL for (int vectors = MOST_VECTORS; vectors > 0; vectors /= 2)
                 for (; left >= vectors * LANES; left -= vectors * LANES) {
@@ -129,16 +150,22 @@ INLINE void product_as(int spreads, const Lines *a, real *by_line, real *by_inde
     }
 }
 
+/* The widths that Lanczos uses get loops of their own, which find a row by a shift. */
+INLINE void sparse_product(int spreads, Lines a, real *by_line, real *by_index, ptrdiff_t width)
+{
+    width == 8    ? product_as(spreads, &a, by_line, by_index, 8)
+    : width == 16 ? product_as(spreads, &a, by_line, by_index, 16)
+                  : product_as(spreads, &a, by_line, by_index, width);
+}
+
 static void sparse_gather(const Lines *a, const void *by_index, void *by_line, ptrdiff_t width)
 {
-    const Lines copy = *a; /* No store can change a copy. */
-    product_as(0, &copy, by_line, (real *)by_index, width);
+    sparse_product(0, *a, by_line, (real *)by_index, width);
 }
 
 static void sparse_spread(const Lines *a, const void *by_line, void *by_index, ptrdiff_t width)
 {
-    const Lines copy = *a;
-    product_as(1, &copy, (real *)by_line, by_index, width);
+    sparse_product(1, *a, (real *)by_line, by_index, width);
 }
 
 static void sparse_dense(const Lines *a, const ptrdiff_t *places, void *out, ptrdiff_t stride)
@@ -146,7 +173,7 @@ static void sparse_dense(const Lines *a, const ptrdiff_t *places, void *out, ptr
     Run run;
     for (ptrdiff_t line = 0; line < a->count; line++) {
         real *to = (real *)out + line * stride;
-        fetch_line(a, line + 4);
+        fetch_line(a, line + LINES_AHEAD);
         for (ptrdiff_t first = a->begins[line]; first < a->ends[line]; first += RUN_LENGTH) {
             read_run(a, first, a->ends[line], &run);
             for (ptrdiff_t p = 0; p < run.length; p++) {
@@ -175,7 +202,7 @@ static void sparse_moments(const Lines *a, int by_columns, const double *weights
 {
     Run run;
     for (ptrdiff_t line = 0; line < a->count; line++) {
-        fetch_line(a, line + 4);
+        fetch_line(a, line + LINES_AHEAD);
         for (ptrdiff_t first = a->begins[line]; first < a->ends[line]; first += RUN_LENGTH) {
             read_run(a, first, a->ends[line], &run);
             for (ptrdiff_t p = 0; p < run.length; p++) {
