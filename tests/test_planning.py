@@ -1,11 +1,9 @@
 """Routes, passes and memory."""
 
-import tracemalloc
-
 import numpy as np
 import pandas as pd
 import pytest
-from oracle import assert_exact, with_spectrum
+from oracle import assert_exact, peak_bytes, with_spectrum
 
 import fastpca
 from fastpca import PCA
@@ -93,25 +91,17 @@ class TestFits:
             "mapped": lambda: np.load(tmp_path / "X.npy", mmap_mode="r"),
             "frame": lambda: pd.DataFrame(X).astype({0: np.int16} if len(X) > 400 else X.dtype),
         }[form]()
+        PCA(1).fit(given[:3])  # The first frame imports modules, which would count.
         with fastpca.config_context(n_threads=2):
             limit = X.nbytes / (10 if len(X) > 400 else 5)
             assert peak_bytes(lambda: PCA(1, standardize=True).fit_transform(given)) < limit
 
     def test_wide_data_of_low_rank_is_copied_once(self, backend, rng):
         X = rng.standard_normal((100, 3)) @ rng.standard_normal((3, 20_000))
-        # The reference's SVD makes a second copy, as its vectors.
-        assert peak_bytes(lambda: PCA(4).fit(X)) < (1.6 + (backend == "numpy")) * X.nbytes
+        # NumPy's SVD adds three: its vectors, and LAPACK's copies of them and of the matrix.
+        assert peak_bytes(lambda: PCA(4).fit(X)) < (1.6 + 3 * (backend == "numpy")) * X.nbytes
 
     def test_likelihoods_need_no_square_matrix(self, rng):
         X = rng.standard_normal((50, 2000))
         model = PCA(5).fit(X)
         assert peak_bytes(lambda: model.score_samples(X)) < 4 * X.nbytes
-
-
-def peak_bytes(call):
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
