@@ -50,6 +50,10 @@ def floor(model, X, rows, gflops, bandwidth):
     return seconds + (max(2 * n * d * k / rate, read) if n < d else 0)
 
 
+def milliseconds(seconds):
+    return f"{float(f'{seconds * 1e3:.3g}'):,g}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gflops", type=float, required=True, help="peak, in float64")
@@ -74,8 +78,8 @@ def main():
             data + layout,
             workload.n_components or "all",
             "transform" if rows else model.solver_report_.route,
-            f"{ours * 1e3:.3g}",
-            f"{least * 1e3:.3g}" if least > 1e-5 else "calls",
+            milliseconds(ours),
+            milliseconds(least) if least > 1e-5 else "calls",
             "none" if workload.missing else f"{seconds['scikit-learn'] / ours:.1f}x",
             f"{seconds['numpy'] / ours:.1f}x",
         ]
