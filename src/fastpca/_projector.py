@@ -18,9 +18,10 @@ STEP_SECONDS = 0.02
 
 
 class Projector:
-    """``(x - mean - remainder) @ weights.T``, made ready once. It is immutable and thread-safe.
+    """A model's `transform` for low latency, immutable and thread-safe.
 
-    A model's `to_projector` makes one, with any scale, feature weights and whitening in `weights`.
+    It computes ``(x - mean - remainder) @ weights.T``. A model's `to_projector` makes one, with any
+    scale, feature weights and whitening in `weights`.
 
     Parameters
     ----------
