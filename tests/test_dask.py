@@ -19,7 +19,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracle import SPECTRA, assert_exact, assert_same_fit, with_spectrum
 
 import fastpca
-from fastpca import PCA, IncrementalPCA, KernelPCA, ProbabilisticPCA, TruncatedSVD, diagnostics
+from fastpca import (
+    PCA,
+    IncrementalPCA,
+    KernelPCA,
+    ProbabilisticPCA,
+    ResistantPCA,
+    TruncatedSVD,
+    diagnostics,
+    plot,
+)
 from fastpca._sources import dask_inputs
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -185,6 +194,73 @@ def test_frames_by_set_output_keep_the_index(rng):
     assert model.set_output(transform="polars").transform(data).columns == ["pca0", "pca1"]
 
 
+def joined(frame):
+    left, right = frame.iloc[:, :3], frame.iloc[:, 3:]
+    return (
+        dd.from_pandas(left, 6).clear_divisions().join(dd.from_pandas(right, 5).clear_divisions())
+    )
+
+
+SHUFFLES = {
+    "shuffle": lambda frame: dd.from_pandas(frame, 6).shuffle("c0"),
+    "join": joined,
+    "groupby": lambda frame: (
+        dd.from_pandas(frame.rename_axis("key"), 6)
+        .clear_divisions()
+        .reset_index()
+        .groupby("key")
+        .mean(split_out=4)
+    ),
+}
+
+
+@pytest.mark.parametrize("shuffled", SHUFFLES.values(), ids=SHUFFLES)
+class TestShuffledFrames:
+    """Each computation gives their rows in another order."""
+
+    def test_fits(self, shuffled, rng):
+        for shape in ((40, 90), (90, 7)):
+            frame = pd.DataFrame(rng.standard_normal(shape)).add_prefix("c")
+            for model, given in [(PCA(3), shuffled(frame)), (TruncatedSVD(3), shuffled(frame))]:
+                assert_allclose(
+                    model.fit(given).components_, model.fit(frame).components_, atol=1e-9
+                )
+            assert_exact(PCA(3).fit(shuffled(frame).values), frame.to_numpy())
+
+    def test_scores_keep_their_labels(self, shuffled, rng):
+        frame = pd.DataFrame(rng.standard_normal((90, 7))).add_prefix("c")
+        model = PCA(3).set_output(transform="pandas").fit(frame)
+        assert_allclose(model.transform(shuffled(frame)).sort_index(), model.transform(frame))
+
+    def test_pairing_rows_needs_persist(self, shuffled, monkeypatch, rng):
+        monkeypatch.undo()
+        frame = pd.DataFrame(rng.standard_normal((90, 7))).add_prefix("c")
+        data, model = shuffled(frame), ResistantPCA(2, random_state=0).fit(frame)
+        for call in (
+            lambda X: PCA(1).fit(X, sample_weight=np.ones(90)),
+            lambda X: PCA(1).fit(frame, sample_weight=X.c0 > 0),
+            lambda X: IncrementalPCA(1).partial_fit(X, sample_weight=X.c0 > 0),
+            lambda X: diagnostics.hotelling_t2(model, X),
+            lambda X: plot.scores(model, X, color=X.c0),
+            lambda X: plot.outlier_map(model, X),
+            lambda X: plot.control_chart(model, X),
+        ):
+            with pytest.raises(ValueError, match=r"another order.*persist"):
+                call(data)
+            call(data.persist())
+        data = data.persist()
+        assert_allclose(
+            PCA(1).fit(data, sample_weight=data.c0 > 0).mean_, frame[frame.c0 > 0].mean()
+        )
+        found = diagnostics.hotelling_t2(model, data).sort_index()
+        assert_allclose(found, diagnostics.hotelling_t2(model, frame))
+
+
+def test_objects_are_read_as_numbers(rng):
+    X = rng.random((12, 30))
+    assert_exact(PCA(2).fit(FORMS["tiles"](X.astype(object))), X)
+
+
 @pytest.fixture(scope="module")
 def client():
     options = {"threads_per_worker": 1, "dashboard_address": "127.0.0.1:0", "silence_logs": 60}
@@ -229,6 +305,15 @@ class TestOnWorkers:
         for model in (PCA(20), PCA(20, svd_solver="full")):
             model.fit(FORMS["tiles"](X), sample_weight=weights)
             assert_exact(model, X, sample_weight=weights)
+
+    @pytest.mark.parametrize("name", ["shuffle", "join"])
+    def test_shuffled_frames(self, on_workers, name, rng):
+        frame = pd.DataFrame(rng.standard_normal((20, 30))).add_prefix("c")
+        with on_workers.as_current():
+            data = SHUFFLES[name](frame)
+            assert_exact(PCA(3).fit(data), frame.to_numpy())
+            with pytest.raises(ValueError, match="persist"):
+                PCA(3).fit(data, sample_weight=np.ones(20))
 
     @pytest.mark.parametrize("form", ["rows", "unknown", "columns"])
     def test_a_nan_in_one_block(self, on_workers, form, rng):

@@ -3,6 +3,7 @@
 import os
 import pickle
 from importlib import import_module
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -252,15 +253,36 @@ def test_mixed_devices():
     assert PCA().fit(here, sample_weight=there[0, :] + 1).mean_.device == here.device
 
 
+def test_a_device_without_float64_and_a_projector_refuse():
+    xp = import_module("array_api_strict")
+    X = xp.asarray(np.eye(4, dtype=np.float32), device=xp.Device("no_float64"))
+    with pytest.raises(ValueError, match=r"float64.*Move X to the CPU"):
+        PCA().fit(X)
+    with pytest.raises(TypeError, match=r"use model\.transform"):
+        PCA().fit(np.eye(4)).to_projector()(X)
+
+
+def test_weights_and_colors_come_to_the_host(device, rng):
+    X = rng.random((30, 4))
+    model = PCA(2, feature_weight=device.put(X[0].copy())).fit(X)
+    for moved in (model.to_host(), pickle.loads(pickle.dumps(model))):
+        assert type(moved.feature_weight) is np.ndarray
+    ax = plot.scores(model, device.put(X), color=device.put(X[:, 0]))
+    assert_array_equal(ax.collections[0].get_array(), X[:, 0])
+
+
 def test_a_failed_solver_leaves_the_model(device, monkeypatch, rng):
-    def fail(lower):
-        raise RuntimeError("status 7")
+    class OutOfMemoryError(RuntimeError):
+        pass
 
     given = device.put(rng.random((200, 60)))
     model = PCA(2).fit(given)
     before = model.components_
-    monkeypatch.setattr(reference, "eigensolver", fail)
+    errors = [RuntimeError("status 7"), OutOfMemoryError]
+    monkeypatch.setattr(reference, "eigensolver", mock.Mock(side_effect=errors))
     with pytest.raises(np.linalg.LinAlgError, match=r"solver of .* failed.*status 7"):
+        model.fit(given)
+    with pytest.raises(OutOfMemoryError):
         model.fit(given)
     assert model.components_ is before
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from fastpca._errors import InvalidInputError
 from fastpca._types import Array, DType
 
 
@@ -47,6 +48,14 @@ class Device(NamedTuple):
     def is_host(self) -> bool:
         """Whether its arrays are ordinary memory, which NumPy can view."""
         return self.library == "torch" and self.place.type == "cpu"
+
+    def require_float64(self) -> None:
+        try:
+            self.xp.empty(0, dtype=self.xp.float64, device=self.place)
+        except (TypeError, ValueError) as error:
+            raise InvalidInputError(
+                f"fastpca computes in float64, which {self} lacks. Move X to the CPU."
+            ) from error
 
     def put(self, array: Any) -> Any:
         """The library's array. It may share the memory of a NumPy one."""

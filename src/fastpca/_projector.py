@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpca import _backends, _threads
+from fastpca._devices import device_of
 from fastpca._results import stamp, unstamp
 from fastpca._sources.survey import survey
 from fastpca._sources.tables import ArrayTable, Selected, Table
@@ -149,6 +150,8 @@ class Projector:
             raise ValueError("The labels are not the columns of the fit. Select them, in order.")
         if hasattr(x, "toarray"):
             raise TypeError("A projector takes dense rows. Use model.transform, or x.toarray().")
+        if (device := device_of(x)) is not None and not device.is_host:
+            raise TypeError(f"A projector runs on the host. For {device}, use model.transform.")
         rows = x.filled(np.nan) if isinstance(x, np.ma.MaskedArray) else np.asarray(x)
         if rows.dtype != self.dtype:
             raise TypeError(

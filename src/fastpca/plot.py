@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,7 @@ from fastpca._devices import on_host
 from fastpca._errors import InvalidInputError
 from fastpca._estimators.resistant_pca import ResistantPCA
 from fastpca._parameters import check_choice, check_count, check_fraction
+from fastpca._sources.inputs import index_of, is_dask, require_fixed_order
 from fastpca._types import FLOAT64, Array
 
 __all__ = [
@@ -129,6 +130,9 @@ def _plane(
     chosen, labels = _chosen(model, components)
     if len(chosen) != 2:
         raise ValueError(f"components must be a pair, such as (0, 1), not {components!r}.")
+    if color is not None:
+        require_fixed_order("color", X, color)
+        color = cast(Any, color).compute() if is_dask(color) else on_host(color)
     points = np.asarray(on_host(fitted(model).transform(X)))[:, chosen].astype(FLOAT64)
     ax = drawing.cloud(points, color, ax)
     ax.set(xlabel=labels[0], ylabel=labels[1])
@@ -462,6 +466,7 @@ def outlier_map(
     check_count("n_labels", n_labels, least=0)
     cutoffs = np.array([fitted(model).score_cutoff_, model.orthogonal_cutoff_])
     own = model.score_distances_, model.orthogonal_distances_
+    require_fixed_order("their labels", X)
     points = np.stack(own if X is None else model.distances(X), axis=1).astype(FLOAT64)
     is_outlier, points = (points > cutoffs).any(axis=1), points.clip(max=1e150)
     ax = drawing.cloud(points, np.where(is_outlier, "outlier", "inlier"), ax)
@@ -470,6 +475,6 @@ def outlier_map(
     ax.set(xlabel="Score distance", ylabel="Orthogonal distance")
     reach = np.maximum(points.max(axis=0), 1e-300)
     worst = _largest(np.hypot(*(points / reach).T) * is_outlier, n_labels)
-    index: Any = getattr(X, "index", None) if hasattr(X, "iloc") else range(len(points))
+    index = range(len(points)) if (labels := index_of(X)) is None else labels
     drawing.labels(points[worst], [drawing.shortened(str(index[row])) for row in worst], ax)
     return ax

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastpca._sources.inputs import index_of
 from fastpca._types import Array
 
 try:
@@ -226,7 +227,7 @@ def montage(images: Array, labels: list[str], cmap: str, ax: Axes | None) -> Axe
 
 def positions(X: Any, n_rows: int) -> Any:
     """A frame's index if it is numbers or times that rise, and otherwise the rows' numbers."""
-    index = getattr(X, "index", None)
+    index = index_of(X)
     kind = getattr(getattr(index, "dtype", None), "kind", "O")
     return (
         index

@@ -14,6 +14,7 @@ from fastpca._estimators.base import Estimator
 from fastpca._estimators.linear import LinearModel
 from fastpca._estimators.truncated_svd import TruncatedSVD
 from fastpca._sources.chunks import each_chunk
+from fastpca._sources.inputs import index_of, require_fixed_order
 from fastpca._sources.matrices import matrix_of
 from fastpca._sources.passes import Centered
 from fastpca._sources.slices import runs
@@ -81,6 +82,7 @@ class Reading:
 
     def matrix(self, X: Any, *, cleaned: bool = False) -> tuple[Centered, Array]:
         """The rows as the model sees them, and its axes, without ignored columns."""
+        require_fixed_order("their labels", X)
         table, axes = self.model._read(X), np.ascontiguousarray(self.axes[:, self.used])
         if self.is_centered:
             table = (self.model._cleaned if cleaned else self.model._completed)(table)
@@ -142,10 +144,8 @@ class Reading:
     @staticmethod
     def by_row(X: Any, values: Array, names: Any) -> Any:
         """With the index of X, if it has one. `names` is a vector's name, or a matrix's."""
-        if "pandas" not in sys.modules or not hasattr(X, "iloc"):
+        if "pandas" not in sys.modules or (index := index_of(X)) is None:
             return values
         if values.ndim == 1:
-            return sys.modules["pandas"].Series(values, X.index, name=names)
-        return sys.modules["pandas"].DataFrame(
-            values, X.index, X.columns if names is None else names
-        )
+            return sys.modules["pandas"].Series(values, index, name=names)
+        return sys.modules["pandas"].DataFrame(values, index, X.columns if names is None else names)

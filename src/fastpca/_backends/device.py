@@ -88,6 +88,8 @@ class DeviceBackend:
             with import_module("cupyx").errstate(linalg="raise") if is_cupy else nullcontext():
                 yield
         except (RuntimeError, np.linalg.LinAlgError) as error:
+            if type(error).__name__ == "OutOfMemoryError":  # PyTorch's is a RuntimeError.
+                raise
             raise np.linalg.LinAlgError(
                 f"The solver of {self.device} failed on a matrix of shape {tuple(matrix.shape)} "
                 f"({error}). Ask for a few components, or fit a NumPy copy of the data."

@@ -1,7 +1,6 @@
 """What all estimators share: column names, checks of new rows, and pickling."""
 
 import copy
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -19,7 +18,7 @@ from fastpca._errors import InvalidInputError
 from fastpca._estimators import conversion
 from fastpca._parameters import check_count
 from fastpca._results import stamp, unstamp
-from fastpca._sources.dask_inputs import map_lazily, stand_in
+from fastpca._sources.dask_inputs import map_lazily, map_to_pandas, stand_in
 from fastpca._sources.inputs import as_table, is_dask, table_in_place
 from fastpca._sources.tables import Table
 from fastpca._types import FLOAT32, FLOAT64, Array, DType
@@ -112,12 +111,11 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         model = self.to_host()  # A copy, which a later fit cannot change.
         model.__dict__.pop("_summary", None)
         width = self._n_columns() if of_scores else self._n_features_out
-        lazy = map_lazily(X, partial(work, model), width, model._result_dtype(read(stand_in(X))))
-        if (frame := self._frame_wanted(method)) is None:
-            return lazy
+        dtype, frame = model._result_dtype(read(stand_in(X))), self._frame_wanted(method)
         if frame == "pandas" and hasattr(X, "index"):
-            return sys.modules["pandas"].DataFrame(lazy.compute(), X.index.compute())
-        return lazy.compute()
+            return map_to_pandas(X, partial(work, model), width, dtype)
+        lazy = map_lazily(X, partial(work, model), width, dtype)
+        return lazy if frame is None else lazy.compute()
 
     def _frame_wanted(self, method: str) -> str | None:
         """The library that `set_output` names, whose frames are in the host's memory."""
@@ -154,12 +152,12 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _on_host(self, but: str = "") -> Self:
         """Itself, or a stand-in with NumPy's arrays. Edits to the device's take effect."""
-        if self._device is None:
+        if self._device is None and device_of(self.__dict__.get("feature_weight")) is None:
             return self
         model = type(self).__new__(type(self))
         for name, value in self.__dict__.items():
             model.__dict__[name] = value if name == but else on_host(value)
-        del model.__dict__["_device"]
+        model.__dict__.pop("_device", None)
         return model
 
     def to_host(self) -> Self:

@@ -22,12 +22,38 @@ T = TypeVar("T")
 
 # Results that one task merges.
 FAN_IN = 8
+# In the names of the tasks that deal a DataFrame's rows out: on disk, and between workers.
+SHUFFLES = ("zpartd", "shuffle-transfer", "join-transfer")
+
+
+def is_shuffled(collection: Any) -> bool:
+    """Whether each computation may give a block's rows in another order."""
+    from dask.utils import key_split
+
+    names = set(map(key_split, collection.__dask_graph__()))
+    return any(mark in name for name in names for mark in SHUFFLES)
+
+
+class RowBlocks:
+    """Of whole rows, delayed, each with its place. None is empty."""
+
+    def __init__(self, heights: Sequence[int], collection: Any) -> None:
+        self.unordered = placed_blocks(heights, collection)
+        self.is_shuffled = is_shuffled(self.unordered[0][1])
+
+    @functools.cached_property
+    def ordered(self) -> list[tuple[slice, Any]]:
+        """For work that meets a row at the same position in every pass."""
+        import dask
+
+        places, blocks = zip(*self.unordered, strict=True)
+        return list(zip(places, dask.persist(*blocks) if self.is_shuffled else blocks, strict=True))
 
 
 class Cluster(NamedTuple):
     """A Dask array or DataFrame, with the selection and the units of the views of it."""
 
-    blocks: list[tuple[slice, Any]]  # Of whole rows, delayed, each with its place. None is empty.
+    blocks: RowBlocks
     panels: Callable[[], Any]  # Makes it a Dask array with a single chunk of rows.
     lies_by_columns: bool  # Whether it is wide, and nearer to such panels than to those blocks.
     as_table: Callable[[Any], Table]  # For a block.
@@ -42,7 +68,9 @@ class Cluster(NamedTuple):
         before = 0 if self.exponents is None else self.exponents
         return self._replace(exponents=before + exponents)
 
-    def _row_tasks(self, work: Callable[..., Any], *by_row: Array | None) -> list[Any]:
+    def _row_tasks(
+        self, blocks: list[tuple[slice, Any]], work: Callable[..., Any], *by_row: Array | None
+    ) -> list[Any]:
         as_table, columns, exponents = self.as_table, self.columns, self.exponents
 
         def on_block(block: Any, rows: slice, *parts: Array | None) -> Any:
@@ -52,19 +80,22 @@ class Cluster(NamedTuple):
 
         return tasks(
             on_block,
-            [(block, rows, *(cut(a, rows) for a in by_row)) for rows, block in self.blocks],
+            [(block, rows, *(cut(a, rows) for a in by_row)) for rows, block in blocks],
         )
 
     def reduce_rows(
         self, work: Callable[..., T], merge: Callable[[T, T], T], *by_row: Array | None
     ) -> T:
-        return tree(self._row_tasks(work, *by_row), merge)
+        is_plain_sum = all(array is None for array in by_row)
+        blocks = self.blocks.unordered if is_plain_sum else self.blocks.ordered
+        return tree(self._row_tasks(blocks, work, *by_row), merge)
 
     def map_rows(self, work: Callable[..., T], *by_row: Array | None) -> Iterator[tuple[slice, T]]:
         import dask
 
-        places = (rows for rows, _ in self.blocks)
-        return zip(places, dask.compute(*self._row_tasks(work, *by_row)), strict=True)
+        blocks = self.blocks.ordered
+        found = dask.compute(*self._row_tasks(blocks, work, *by_row))
+        return zip((rows for rows, _ in blocks), found, strict=True)
 
     def reduce_columns(
         self, work: Callable[..., T], merge: Callable[[T, T], T], *by_column: Array | None

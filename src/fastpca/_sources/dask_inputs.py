@@ -12,7 +12,7 @@ import numpy as np
 
 from fastpca._sources import cluster
 from fastpca._sources.arrays import check_shape
-from fastpca._sources.cluster import Cluster
+from fastpca._sources.cluster import Cluster, RowBlocks
 from fastpca._sources.passes import NotFiniteError
 from fastpca._sources.slices import length, within
 from fastpca._sources.summaries import Weighed, merge_weighed, summarize_chunk
@@ -47,7 +47,7 @@ class DaskTable(Table):
         self._collection = collection
         counts = getattr(collection, "numblocks", (1, 1))
         lies_by_columns = counts[0] < counts[1] and self.shape[0] < width
-        blocks = cluster.placed_blocks(heights, by_rows)
+        blocks = RowBlocks(heights, by_rows)
         panels = partial(_panels, collection, heights, blocks, self.dtype)
         self.cluster = Cluster(blocks, panels, lies_by_columns, read)
 
@@ -58,13 +58,13 @@ class DaskTable(Table):
         return cluster.placed(self.cluster.as_table(block.compute()), rows)
 
     def chunks(self) -> Generator[tuple[slice, Table], None, None]:
-        for rows, block in self.cluster.blocks:
+        for rows, block in self.cluster.blocks.ordered:
             yield rows, self._fetch(rows, block)
 
     def convert(self, rows: Index, columns: Index, dtype: DType) -> Array:
         assert isinstance(rows, slice)
         rows, parts = within(rows, self.shape[0]), []
-        for own, block in self.cluster.blocks:
+        for own, block in self.cluster.blocks.ordered:
             if own.start < rows.stop and rows.start < own.stop:
                 part = slice(max(rows.start - own.start, 0), rows.stop - own.start)
                 parts.append(self._fetch(own, block).read(EVERYTHING, columns, dtype)[part])
@@ -74,18 +74,20 @@ class DaskTable(Table):
         return self.cluster.as_table(self._collection.compute())
 
 
-def _panels(array: Any, heights: list[int], blocks: list[tuple[slice, Any]], dtype: DType) -> Any:
+def _panels(array: Any, heights: list[int], blocks: RowBlocks, dtype: DType) -> Any:
     import dask.array
 
-    if not hasattr(array, "chunks"):
-        read, width = _reader(array), len(array.columns)
+    if blocks.is_shuffled or not hasattr(array, "chunks"):
+        read, width = _reader(array), stand_in(array).shape[1]
         convert = dask.delayed(lambda block: read(block).read(EVERYTHING, EVERYTHING, dtype))
-        shaped = [(convert(block), (length(rows), width)) for rows, block in blocks]
+        shaped = [(convert(block), (length(rows), width)) for rows, block in blocks.ordered]
         array = dask.array.concatenate([dask.array.from_delayed(*each, dtype) for each in shaped])
     elif math.isnan(array.shape[0]):
         chunks = (tuple(heights), array.chunks[1])
         array = dask.array.Array(array.dask, array.name, chunks, meta=array)
-    return array if array.numblocks[0] == 1 else array.rechunk({0: -1, 1: "auto"})
+    if array.numblocks[0] == 1:
+        return array
+    return array.rechunk({0: -1} if array.dtype == object else {0: -1, 1: "auto"})
 
 
 def _reader(collection: Any) -> Callable[[Any], Table]:
@@ -134,7 +136,8 @@ def stand_in(collection: Any) -> Any:
 def _by_rows(collection: Any) -> Any:
     if getattr(collection, "numblocks", (1, 1))[1] == 1:
         return collection
-    is_free = isinstance(stand_in(collection), np.ndarray) and not math.isnan(collection.shape[0])
+    has_known_bytes = collection.dtype != object and not math.isnan(collection.shape[0])
+    is_free = has_known_bytes and isinstance(stand_in(collection), np.ndarray)
     return collection.rechunk({0: "auto", 1: -1} if is_free else {1: -1})
 
 
@@ -181,6 +184,21 @@ def map_lazily(collection: Any, work: Callable[[Table], Array], width: int, dtyp
         return by_rows.map_partitions(_on_block, shared, meta=meta, enforce_metadata=False)
     name, chunks = f"fastpca-{uuid.uuid4().hex}", (by_rows.chunks[0], (width,))
     return by_rows.map_blocks(_on_block, shared, name=name, chunks=chunks, dtype=dtype, meta=meta)
+
+
+def map_to_pandas(frame: Any, work: Callable[[Table], Array], width: int, dtype: DType) -> Any:
+    """The same, computed. Each block gives its own labels, for Dask may reorder its rows."""
+    import dask
+    import pandas
+
+    read = _reader(frame)
+
+    def on_block(block: Any) -> Any:
+        found = work(read(block)) if len(block) else np.empty((0, width))
+        return pandas.DataFrame(found, block.index, dtype=dtype)
+
+    blocks = [(block,) for block in cluster.delayed_blocks(frame)]
+    return pandas.concat(dask.compute(*cluster.tasks(on_block, blocks)))
 
 
 def _on_block(block: Any, shared: Any, block_id: tuple[int, ...] = (0,)) -> Array:

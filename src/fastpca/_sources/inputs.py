@@ -15,6 +15,7 @@ from fastpca._sources.arrays import (
     in_memory,
     is_in_memory,
 )
+from fastpca._sources.cluster import is_shuffled
 from fastpca._sources.dask_inputs import DaskTable
 from fastpca._sources.device_table import DeviceTable
 from fastpca._sources.stored import StoredTable
@@ -46,20 +47,40 @@ def table_in_place(X: Any, *, least_columns: int = 1) -> Table:
     if device.is_host and _config.current().backend == "native" and hasattr(np, type_name(X)):
         return in_memory(X, least_columns)
     check_on_device(X, least_columns)
+    device.require_float64()
     return DeviceTable(X, device)
 
 
-def table_to_fit(X: Any, *weights: Any) -> Table:
+def table_to_fit(X: Any, sample_weight: Any = None, feature_weight: Any = None) -> Table:
     """The same, for a caller that will summarize it with these weights."""
+    if sample_weight is not None:
+        require_fixed_order("sample_weight", X, sample_weight)
     if type(X) is np.ndarray:
         return array_table(X, None, 1)
     if is_dask(X):
-        return DaskTable(X, for_fit=all(array is None for array in weights))
+        return DaskTable(X, for_fit=sample_weight is None and feature_weight is None)
     return table_in_place(X)
 
 
 def is_dask(X: object) -> bool:
     return all(hasattr(type(X), name) for name in ("__dask_graph__", "to_delayed", "ndim"))
+
+
+def require_fixed_order(partner: str, *by_row: Any) -> None:
+    """For work that pairs rows with what comes from another computation."""
+    if any(is_dask(values) and is_shuffled(values) for values in by_row):
+        raise ValueError(
+            "After a shuffle, as in merge, groupby or set_index, Dask may give the rows in another "
+            f"order each time, so they cannot be matched with {partner}. Call persist() on the "
+            "DataFrame first, and take all that you pass from its result."
+        )
+
+
+def index_of(X: Any) -> Any:
+    """The labels of a frame's rows, or None."""
+    if not hasattr(X, "iloc"):
+        return None
+    return X.index.compute() if is_dask(X) else X.index
 
 
 def as_weights(

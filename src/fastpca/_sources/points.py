@@ -42,8 +42,9 @@ def _require_not_negative(table: Table, kernel: str) -> None:
     place = None
     if isinstance(table, SparseTable):
         place = _first(table, table.matrix.data < 0)
-    elif (device := table.device) is None or bool(
-        device.xp.min(table.block_on(device, EVERYTHING, EVERYTHING)) < 0
+    elif (device := table.device) is None or any(
+        device.xp.min(table.block_on(device, rows, EVERYTHING)) < 0
+        for rows in runs(0, table.shape[0], max(block_entries() // table.shape[1], 1))
     ):
         for rows, block in row_blocks(table):
             if block.min() < 0:
