@@ -168,10 +168,14 @@ class _Shared:
         self.work = work
 
     def __reduce__(self) -> tuple[Any, ...]:
-        import cloudpickle
+        return _unpickled, (_pickled(self.work),)
 
-        # Later protocols send arrays apart, and those may arrive unaligned.
-        return _unpickled, (cloudpickle.dumps(self.work, protocol=4),)
+
+def _pickled(work: Callable[..., Any]) -> bytes:
+    import cloudpickle
+
+    # Later protocols send arrays apart, and those may arrive unaligned.
+    return bytes(cloudpickle.dumps(work, protocol=4))
 
 
 def _unpickled(work: bytes) -> _Shared:
@@ -185,6 +189,8 @@ def call(shared: _Shared, *arguments: Any) -> Any:
 def tasks(work: Callable[..., Any], calls: list[tuple[Any, ...]]) -> list[Any]:
     import dask
 
+    # As it would arrive, on any scheduler: pickling reorders a view, and the BLAS's bits follow.
+    work = pickle.loads(_pickled(work))
     shared, task = for_workers(work), dask.delayed(call, name="fastpca")
     return [task(shared, *arguments) for arguments in calls]
 
