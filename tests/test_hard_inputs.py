@@ -129,11 +129,34 @@ def test_null_components_whiten_to_zero(shape, rank, offset, dtype, solver, rng)
     assert_allclose(model.inverse_transform(model.transform(X)), X, atol=1e-4 + 1e-6 * offset)
 
 
-def test_a_column_in_small_units_is_not_noise_beside_a_null_component(rng):
-    X = gaussian(rng, 400, 1e3, 1e3, 1e-7).astype(np.float32)
-    X = np.column_stack([X, X[:, 0] + X[:, 1]])
-    deviations = PCA(whiten=True).fit_transform(X).std(axis=0, ddof=1)
-    assert_allclose(np.sort(deviations), [0, 1, 1, 1], atol=0.01)
+@solvers
+@pytest.mark.parametrize(
+    ("dtype", "unit"), [(np.float32, 1e-5), (np.float32, 1e-7), (np.float64, 1e-15)], ids=str
+)
+def test_a_column_in_small_units_is_not_noise_beside_a_null_component(dtype, unit, solver, rng):
+    for _ in range(10):
+        X = gaussian(rng, 400, 1e3, 1e3, unit).astype(dtype)
+        X = np.column_stack([X, X[:, 0] + X[:, 1]])
+        model = PCA(whiten=True, svd_solver=solver, random_state=0)
+        assert_allclose(np.cov(model.fit_transform(X).T), np.diag([1, 1, 1, 0]), atol=0.01)
+        assert_allclose(model.explained_variance_[2], X[:, 2].var(dtype=float), rtol=0.05)
+        assert_exact(model, X)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_groups_of_dependent_columns_in_units_far_apart(seed):
+    rng = np.random.default_rng(seed)
+    for _ in range(30):
+        n, groups = rng.choice([20, 60]), []
+        for unit in 1, *10 ** -rng.uniform(0, 19, 3):
+            rank = rng.integers(1, 7)
+            factors = gaussian(
+                rng, n, *10 ** -(rng.uniform(0, 18, rank) * rng.integers(2, size=rank))
+            )
+            groups.append(unit * factors @ rng.standard_normal((rank, rank + rng.integers(4))))
+        X = np.column_stack(groups)
+        for count in (None, rng.integers(1, min(X.shape))):
+            assert_exact(PCA(count).fit(X), X)
 
 
 def test_whitening_tiny_float32(rng):

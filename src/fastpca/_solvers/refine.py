@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastpca._backends.interface import Eigensolver
+from fastpca._backends.interface import Backend, Eigensolver
 from fastpca._solvers import contract
 from fastpca._solvers.basis import row_norms, symmetric
 from fastpca._solvers.contract import DOUBLE_EPSILON
@@ -17,6 +17,8 @@ from fastpca._sources.interface import Source
 from fastpca._types import FLOAT64, Array
 
 MOST_ROUNDS = 40
+# Directions are in different units if their columns' squares are this far apart.
+OTHER_UNITS = 1e6
 
 
 class _Estimate(NamedTuple):
@@ -43,19 +45,68 @@ def refine(source: Source, values: Array, vectors: Array, errors: Array, count: 
         anchors = _Estimate(values[:done][firm], vectors[:done][firm], errors[:done][firm])
         # The scatter matrix still holds what lies in columns far smaller than the last round's.
         from_scatter = has_scatter and exposure[done:].max() ** 2 < last_top / 100
-        rest = _solve_rest(source, anchors, vectors[done:], count - done, from_scatter)
+        rest, turned = _solve_rest(source, anchors, vectors[done:], count - done, from_scatter)
         values, vectors, errors = (
             np.concatenate([old[:done], new])
             for old, new in zip((values, vectors, errors), rest, strict=True)
         )
-    order = np.argsort(-values[:count], kind="stable")
+        vectors[:done][firm] = turned
+    if parts := _part_by_units(source, _Estimate(values, vectors, errors), count):
+        large, others = parts
+        found = refine(source, *others, len(others.values))
+        values = np.concatenate([found.values, large.values])
+        vectors = np.concatenate([found.vectors, large.vectors])
+        worst = max(worst, found.error or 0)
+    else:
+        values = values[:count]
+    order = np.argsort(-values, kind="stable")[:count]
     return Spectrum(np.maximum(values[order], 0), vectors[order], worst)
+
+
+def _part_by_units(
+    source: Source, estimate: _Estimate, count: int
+) -> tuple[_Estimate, _Estimate] | None:
+    """Null components of large columns, and the rest, if smaller columns lie under their noise.
+
+    Their values do not tell the two kinds apart, so they come mixed, and all look like noise.
+    """
+    (values, vectors, errors), squares = estimate, source.squares
+    if OTHER_UNITS * squares[squares > 0].min() > source.widest:
+        return None
+    rounding = 2 * (contract.computed_noise(source.dtype) + contract.ARITHMETIC_NOISE)
+    noise = (rounding * contract.exposures(vectors, squares)) ** 2
+    level = noise.max(where=values <= noise, initial=-np.inf)
+    # Well above that level, a component in small units still holds a trace of the noise.
+    is_near = contract.TOLERANCE[source.dtype] * values <= level
+    under = (values <= level) | (is_near & (OTHER_UNITS * noise < level))
+    if under.sum() < 2 or not under[:count].any():
+        return None
+
+    backend, mixed = source.backend, vectors[under]
+    solver = backend.eigensolver(backend.matmul(mixed * squares, mixed.T))
+    units, rotation = solver.values(len(mixed)), solver.vectors(len(mixed))
+    if not (gaps := OTHER_UNITS * units[1:] < units[:-1]).any():
+        return None
+    large, small = np.split(rotation, [gaps.argmax() + 1])
+
+    solver = backend.eigensolver(backend.matmul(large * values[under], large.T))
+    large_values = solver.values(len(large))
+    if large_values[0] > level:
+        return None  # Parting may move other values by as much, and only noise can be spared.
+    large = backend.matmul(backend.matmul(solver.vectors(len(large)), large), mixed)
+    # As zeros, they rank after the real components that are smaller than their rounding.
+    is_real = large_values > (rounding * contract.exposures(large, squares)) ** 2
+    return _Estimate(large_values * is_real, large, np.zeros(len(large))), _Estimate(
+        np.concatenate([values[~under], np.zeros(len(small))]),
+        np.concatenate([vectors[~under], backend.matmul(small, mixed)]),
+        np.concatenate([errors[~under], np.full(len(small), np.inf)]),
+    )
 
 
 def _solve_rest(
     source: Source, anchors: _Estimate, rest: Array, count: int, from_scatter: bool
-) -> _Estimate:
-    """Rayleigh-Ritz within the span of `rest`."""
+) -> tuple[_Estimate, Array]:
+    """Rayleigh-Ritz within the span of `rest`, and the anchors' vectors, orthogonal to it."""
     matmul, exposure = source.backend.matmul, contract.exposures(rest, source.squares)
     if from_scatter:
         assert source.scatter is not None
@@ -67,13 +118,14 @@ def _solve_rest(
         cancelled = 0.0
     largest = abs(projected.diagonal()).max()
 
+    turned = anchors.vectors
     if len(anchors.values):
         # A trace of a large component would swamp a small one: eliminate it.
         coupling = matmul(image, anchors.vectors.T)
         trace = coupling / anchors.values
         projected = projected - matmul(trace, coupling.T)
         cancelled += np.einsum("ij,ij,j->i", trace, trace, anchors.errors).max()
-        rest = rest - matmul(trace, anchors.vectors)
+        rest, turned = _turn(rest, turned, trace, source.backend)
 
     solver = source.backend.eigensolver(projected)
     product = contract.product_error(FLOAT64, source.shape[0])
@@ -89,7 +141,16 @@ def _solve_rest(
     else:
         in_scores = 4 * DOUBLE_EPSILON * exposure
         own = in_scores * (2 * np.sqrt(np.maximum(values, 0)) + in_scores)
-    return _Estimate(values, matmul(rotation, rest), common + own)
+    return _Estimate(values, matmul(rotation, rest), common + own), turned
+
+
+def _turn(first: Array, second: Array, angles: Array, backend: Backend) -> tuple[Array, Array]:
+    """Rotate two sets of orthonormal vectors, each pair by its small angle."""
+    taken, given = backend.matmul(angles, second), backend.matmul(angles.T, first)
+    if (angles**2).sum() > contract.FLOOR[FLOAT64]:
+        first = first - backend.matmul(angles, given) / 2
+        second = second - backend.matmul(angles.T, taken) / 2
+    return first - taken, second + given
 
 
 def span(solver: Eigensolver, size: int, count: int, error: float, source: Source) -> int:
