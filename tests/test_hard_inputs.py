@@ -154,9 +154,9 @@ def test_groups_of_dependent_columns_in_units_far_apart(seed):
                 rng, n, *10 ** -(rng.uniform(0, 18, rank) * rng.integers(2, size=rank))
             )
             groups.append(unit * factors @ rng.standard_normal((rank, rank + rng.integers(4))))
-        X = np.column_stack(groups)
-        for count in (None, rng.integers(1, min(X.shape))):
-            assert_exact(PCA(count).fit(X), X)
+        X = np.column_stack([*groups, np.ones((n, rng.choice([0, 20])))])
+        for count, solver in (None, "auto"), (rng.integers(1, rank + 3), "auto"), (None, "full"):
+            assert_exact(PCA(count, svd_solver=solver).fit(X), X)
 
 
 def test_whitening_tiny_float32(rng):

@@ -51,14 +51,14 @@ def refine(source: Source, values: Array, vectors: Array, errors: Array, count: 
             for old, new in zip((values, vectors, errors), rest, strict=True)
         )
         vectors[:done][firm] = turned
-    if parts := _part_by_units(source, _Estimate(values, vectors, errors), count):
+    parts = _part_by_units(source, _Estimate(values, vectors, errors), count)
+    values = values[:count]
+    if parts:
         large, others = parts
         found = refine(source, *others, len(others.values))
-        values = np.concatenate([found.values, large.values])
-        vectors = np.concatenate([found.vectors, large.vectors])
-        worst = max(worst, found.error or 0)
-    else:
-        values = values[:count]
+        if (found.error or 0) <= 1:
+            values = np.concatenate([found.values, large.values])
+            vectors = np.concatenate([found.vectors, large.vectors])
     order = np.argsort(-values, kind="stable")[:count]
     return Spectrum(np.maximum(values[order], 0), vectors[order], worst)
 
@@ -83,7 +83,8 @@ def _part_by_units(
         return None
 
     backend, mixed = source.backend, vectors[under]
-    solver = backend.eigensolver(backend.matmul(mixed * squares, mixed.T))
+    sizes = np.where(squares > 0, squares, source.widest)  # A constant column hides nothing.
+    solver = backend.eigensolver(backend.matmul(mixed * sizes, mixed.T))
     units, rotation = solver.values(len(mixed)), solver.vectors(len(mixed))
     if not (gaps := OTHER_UNITS * units[1:] < units[:-1]).any():
         return None
