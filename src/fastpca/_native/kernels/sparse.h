@@ -76,7 +76,7 @@ INLINE void fetch_entries(const real *values, const int32_t *indices)
 /* One line's row of a dense matrix, and the rows that its indices pick from another. */
 typedef struct {
     real *own, *picked;
-    ptrdiff_t width, lanes;
+    ptrdiff_t width;
 } Rows;
 
 INLINE void gather_run(int vectors, const Run *run, Rows rows)
@@ -87,8 +87,7 @@ INLINE void gather_run(int vectors, const Run *run, Rows rows)
     ptrdiff_t p = 0;
 #define GATHER(way)                                                                                \
     UNROLL for (int v = 0; v < vectors; v++) sums[way][v] +=                                       \
-        run->values[p + way] *                                                                     \
-        load_first(rows.picked + run->indices[p + way] * rows.width + v * LANES, rows.lanes)
+        run->values[p + way] * load(rows.picked + run->indices[p + way] * rows.width + v * LANES)
     for (; p + ways <= run->length; p += ways) {
         fetch_entries(run->values + p, run->indices + p);
         UNROLL for (int way = 0; way < ways; way++) GATHER(way);
@@ -97,8 +96,7 @@ INLINE void gather_run(int vectors, const Run *run, Rows rows)
         GATHER(0);
     UNROLL for (int v = 0; v < vectors; v++) {
         UNROLL for (int way = 1; way < ways; way++) sums[0][v] += sums[way][v];
-        real *to = rows.own + v * LANES;
-        store_first(to, load_first(to, rows.lanes) + sums[0][v], rows.lanes);
+        store(rows.own + v * LANES, load(rows.own + v * LANES) + sums[0][v]);
     }
 }
 
@@ -106,14 +104,14 @@ INLINE void spread_entry(int vectors, real value, int32_t index, const vector *o
 {
     UNROLL for (int v = 0; v < vectors; v++) {
         real *to = rows.picked + index * rows.width + v * LANES;
-        store_first(to, load_first(to, rows.lanes) + value * own[v], rows.lanes);
+        store(to, load(to) + value * own[v]);
     }
 }
 
 INLINE void spread_run(int vectors, const Run *run, Rows rows)
 {
     vector own[MOST_VECTORS];
-    UNROLL for (int v = 0; v < vectors; v++) own[v] = load_first(rows.own + v * LANES, rows.lanes);
+    UNROLL for (int v = 0; v < vectors; v++) own[v] = load(rows.own + v * LANES);
     const real *values = run->values;
     const int32_t *indices = run->indices;
     const ptrdiff_t length = run->length;
@@ -135,17 +133,13 @@ INLINE void product_as(int spreads, const Lines *a, real *by_line, real *by_inde
         fetch_line(a, line + LINES_AHEAD);
         for (ptrdiff_t p = a->begins[line]; p < a->ends[line]; p += RUN_LENGTH) {
             read_run(a, p, a->ends[line], &run);
-            Rows rows = {by_line + line * width, picked, width, LANES};
+            Rows rows = {by_line + line * width, picked, width};
             ptrdiff_t left = width;
             UNROLL for (int vectors = MOST_VECTORS; vectors > 0; vectors /= 2)
                 for (; left >= vectors * LANES; left -= vectors * LANES) {
                     spreads ? spread_run(vectors, &run, rows) : gather_run(vectors, &run, rows);
                     rows.own += vectors * LANES, rows.picked += vectors * LANES;
                 }
-            if (LANES > FASTPCA_VECTOR_PADDING && left) {
-                rows.lanes = FASTPCA_VECTOR_PADDING;
-                spreads ? spread_run(1, &run, rows) : gather_run(1, &run, rows);
-            }
         }
     }
 }
@@ -153,6 +147,15 @@ INLINE void product_as(int spreads, const Lines *a, real *by_line, real *by_inde
 /* The widths that Lanczos uses get loops of their own, which find a row by a shift. */
 INLINE void sparse_product(int spreads, Lines a, real *by_line, real *by_index, ptrdiff_t width)
 {
+#if LANES > FASTPCA_VECTOR_PADDING
+    /* Rows that end in half a vector: masks, and vectors across cache lines, take twice as long. */
+    extern const Kernels fastpca_avx2_4;
+    if (width % LANES) {
+        spreads ? fastpca_avx2_4.sparse_spread(&a, by_line, by_index, width)
+                : fastpca_avx2_4.sparse_gather(&a, by_index, by_line, width);
+        return;
+    }
+#endif
     width == 8    ? product_as(spreads, &a, by_line, by_index, 8)
     : width == 16 ? product_as(spreads, &a, by_line, by_index, 16)
                   : product_as(spreads, &a, by_line, by_index, width);
