@@ -41,6 +41,11 @@ def computed_noise(dtype: DType) -> float:
     return 4 * EPSILON[dtype]
 
 
+def least_resolved(dtype: DType) -> float:
+    """The singular value, relative to its exposure, that is only such noise and our own."""
+    return computed_noise(dtype) + ARITHMETIC_NOISE
+
+
 def excess(values: Array, errors: Array | float, exposure: Array, dtype: DType) -> Array:
     """Errors in values, as multiples of what is allowed.
 
@@ -48,7 +53,7 @@ def excess(values: Array, errors: Array | float, exposure: Array, dtype: DType) 
     loads on. So a component in small units is resolved, and a null one is recognized.
     """
     singular = np.sqrt(np.maximum(values, 0))
-    allowed = TOLERANCE[dtype] * singular + (computed_noise(dtype) + ARITHMETIC_NOISE) * exposure
+    allowed = TOLERANCE[dtype] * singular + least_resolved(dtype) * exposure
     return errors / np.maximum(allowed * (2 * singular + allowed), 1e-300)
 
 

@@ -36,8 +36,7 @@ def measure_left_over(
 
     vectors = _polish(source, values, vectors, partial(source.normal_product, precision=FLOAT64))
     residual = source.residual(vectors)
-    computed = contract.computed_noise(source.dtype) + contract.ARITHMETIC_NOISE
-    noise = source.storage_noise() + computed**2 * source.squares
+    noise = source.storage_noise() + contract.least_resolved(source.dtype) ** 2 * source.squares
     return residual * bool(residual > (shares_outside(vectors, backend) * noise).sum()), vectors
 
 

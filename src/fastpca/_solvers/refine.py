@@ -73,7 +73,7 @@ def _part_by_units(
     (values, vectors, errors), squares = estimate, source.squares
     if OTHER_UNITS * squares[squares > 0].min() > source.widest:
         return None
-    rounding = 2 * (contract.computed_noise(source.dtype) + contract.ARITHMETIC_NOISE)
+    rounding = 2 * contract.least_resolved(source.dtype)
     noise = (rounding * contract.exposures(vectors, squares)) ** 2
     level = noise.max(where=values <= noise, initial=-np.inf)
     # Well above that level, a component in small units still holds a trace of the noise.
