@@ -1,5 +1,6 @@
-"""The examples that read a user's CSV file."""
+"""The example scripts, and how they read a user's CSV file. ci/docs checks what they print."""
 
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -91,3 +92,9 @@ def test_each_example_reads_a_file_and_stops_at_a_stray_word(name, tmp_path, mon
     table.assign(c=[*table.c[:-1], "lost"]).to_csv(path, index=False)
     with pytest.raises(SystemExit, match="'c' holds 'lost' in row 40"):
         runpy.run_path(str(EXAMPLES / f"{name}.py"))
+
+
+def test_the_manual_shows_the_output_of_every_script():
+    page = (EXAMPLES.parent / "docs" / "examples.md").read_text("utf-8")
+    shown = re.findall(r"```console\n\$ python examples/(\w+)\.py", page)
+    assert {*shown, "common"} == {path.stem for path in EXAMPLES.glob("*.py")}
