@@ -81,7 +81,7 @@ class Summary(dict[str, Array]):
 
 
 def summary(model: object) -> Summary:
-    """Tabulate each component's deviation, and its share of the variance.
+    """Tabulate each component's standard deviation, and its share of the variance.
 
     Parameters
     ----------
@@ -124,7 +124,7 @@ def variance_errors(model: object, n_effective: float | None = None) -> Array:
         A fitted linear estimator.
     n_effective : float, default=None
         The number of independent rows, which is less than the rows of an autocorrelated series.
-        None is the rows of the fit, or what their weights amount to.
+        None is the number of training rows, or their effective number if they were weighted.
 
     Returns
     -------
@@ -218,7 +218,7 @@ def correlations(
     model : estimator or Rotation
         A fitted linear estimator, or a rotation of one.
     X : array-like, DataFrame or sparse matrix, default=None
-        Rows to measure it on. None is the rows of the fit, if the model knows their columns'
+        Rows to measure it on. None is the training rows, if the model knows their columns'
         variances: a standardized PCA, one with every component, or an `IncrementalPCA`. Columns of
         weight 0 need X.
     sample_weight : array-like of shape (n_samples,), default=None

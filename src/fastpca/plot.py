@@ -226,7 +226,7 @@ def scores(
     Both axes have one scale, so distances are true, unless one score's range is over 5 times the
     other's.
 
-    Of over 20,000 rows, it draws a sample of that many, and a row from every spot that those miss.
+    With over 20,000 rows, it draws a sample of that many, plus rows from the regions it misses.
 
     Parameters
     ----------
@@ -242,11 +242,11 @@ def scores(
     labels : bool or array-like of shape (n_samples,), default=False
         True names the rows by a pandas frame's index, or else by their numbers. Or give the names.
     n_labels : int, default=None
-        Name so many rows: the most outlying, by Mahalanobis distance in the plane. None leaves it
-        to `labels`, which names all of up to 50 rows, and otherwise 15.
+        How many rows to name: the most outlying, by Mahalanobis distance in the plane. With None,
+        `labels` names every row if there are 50 or fewer, and otherwise 15.
     ellipse : float, default=None
         A probability, such as 0.95. Each class of `color` with at least 4 rows gets the ellipse
-        that holds a new row of it so often, if it is normal. Without classes, all rows get one.
+        that holds a new Gaussian row with that probability. Without classes, all rows get one.
     ax : matplotlib.axes.Axes, default=None
         Where to draw. None makes a new figure.
 
@@ -302,7 +302,7 @@ def biplot(
     labels, n_labels, ellipse
         As for `scores`.
     max_arrows : int, default=12
-        Only so many of the longest are drawn.
+        The most arrows to draw. The longest are kept.
     names : sequence of length n_features, default=None
         Labels for the columns, in place of any that the fit saw. Sparse data has none of its own.
     ax : matplotlib.axes.Axes, default=None
@@ -366,7 +366,7 @@ def correlation_circle(
     components : pair of int, default=(0, 1)
         The components along x and y, counted from 0.
     max_arrows : int, default=20
-        Only so many of the longest are drawn, and as many again of the supplementary ones.
+        The most arrows to draw, and the most supplementary ones. The longest are kept.
     sample_weight : array-like of shape (n_samples,), default=None
         The weights of X, as for `diagnostics.correlations`.
     names : sequence of length n_features, default=None
@@ -435,7 +435,7 @@ def loadings(
     names: ArrayLike | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Plot the loadings of some components: their coefficients, times their deviations.
+    """Plot the loadings of some components: their coefficients times their standard deviations.
 
     Parameters
     ----------
@@ -444,7 +444,7 @@ def loadings(
     components : int or sequence of int, default=None
         Counted from 0. None is the first two.
     max_columns : int, default=20
-        Bars are shown only for so many columns: those that count most in these components.
+        The most columns to show as bars. Those with the largest coefficients are kept.
     kind : {"auto", "bars", "lines"}, default="auto"
         "auto" is lines if there are more than `max_columns` columns, and their labels are numbers
         or times in order, such as wavelengths.
@@ -583,7 +583,7 @@ def control_chart(
 ) -> Axes:
     """Plot the rows' T² and Q in order, with their limits, and mark the alarms.
 
-    Of over 6000 rows, it draws the highest in each of some 2000 stretches, and counts every alarm.
+    With over 6000 rows, it draws the maxima of about 2000 groups, but counts every alarm.
 
     Parameters
     ----------
@@ -593,7 +593,7 @@ def control_chart(
         Rows with the columns of the fit.
     limits : ControlLimits, default=None
         From `diagnostics.control_limits`. None is 99% limits by theory, where Q's mean is the
-        model's and its spread is judged from the steps between these rows.
+        model's and its spread is estimated from the differences between successive rows.
     statistic : {"both", "t2", "q"}, default="both"
         "both" shows each as a multiple of its limit.
     ax : matplotlib.axes.Axes, default=None
@@ -657,7 +657,7 @@ def outlier_map(
     X : array-like, DataFrame or sparse matrix of shape (n_samples, n_features), default=None
         The rows to show. None is those of the fit.
     n_labels : int, default=8
-        So many of the worst outliers get their label in a frame's index, or their number.
+        How many of the worst outliers to name, by a frame's index or else by number.
     ax : matplotlib.axes.Axes, default=None
         Where to draw. None makes a new figure.
 

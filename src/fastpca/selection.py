@@ -102,8 +102,8 @@ def variance_threshold(X: MatrixLike, fraction: float = 0.95, **options: Any) ->
 def elbow(X: MatrixLike, **options: Any) -> Choice:
     """Keep the components before the scree plot levels off.
 
-    The elbow is the last cliff: a drop in log variance of six times the mean of the next five. A
-    curve with no cliff bends at the point farthest below the line between its ends.
+    The elbow is the last drop in log variance that is six times the mean of the next five drops.
+    If there is none, it is the point farthest below the line between the ends of the curve.
 
     Parameters
     ----------
@@ -146,9 +146,9 @@ def parallel_analysis(
     X : array-like, DataFrame, sparse matrix or on-disk array of shape (n_samples, n_features)
         The data.
     quantile : float, default=0.99
-        Of the shuffled variances, estimated by Student's prediction bound.
+        The quantile of the shuffled variances to exceed, estimated by a t prediction bound.
     n_permutations : int or None, default=None
-        For each test. None takes 20, or as few as 4 where the verdict is clear.
+        Permutations for each test. None takes 20, or as few as 4 if the result is clear.
     random_state : int, RandomState or None, default=None
         Seeds the permutations. None is a fixed seed.
     **options
@@ -181,7 +181,7 @@ def gavish_donoho(X: MatrixLike, *, noise: float | None = None, **options: Any) 
     X : array-like, DataFrame, sparse matrix or on-disk array of shape (n_samples, n_features)
         The data.
     noise : float or None, default=None
-        The deviation of the noise in each entry, after any scaling. None judges it by the median
+        The standard deviation of the noise, after any scaling. None estimates it from the median
         singular value, which must then be noise.
     **options
         ``standardize``, ``center``, ``missing_values`` and the weights, as for `PCA`.
@@ -219,7 +219,7 @@ def mle(X: MatrixLike, **options: Any) -> Choice:
     Returns
     -------
     Choice
-        Its curve is the log evidence, against that of no components.
+        Its curve is the log evidence, less that of no components.
 
     Examples
     --------

@@ -58,10 +58,10 @@ class SolverReport(_Stored):
     reason : str
         Why it was chosen, and what was tried before it.
     passes : int
-        Times that the data was read, or the kernel matrix.
+        How many times the data, or the kernel matrix, was read.
     error : float or None
         The estimated error, as a multiple of what the accuracy contract allows: at most 1 meets
-        it. None for the routes that it does not bind.
+        it. None for routes outside the contract.
 
     Examples
     --------
@@ -94,14 +94,14 @@ class Decomposition(_Stored):
     singular_values, explained_variance, explained_variance_ratio : ndarray of shape (n_components,)
         As for `PCA`.
     score_deviations : ndarray of shape (n_components,)
-        What whitening divides by, in float64: the root of each variance, or 0 for a component
+        What whitening divides by, in float64: each standard deviation, or 0 for a component
         that is only rounding noise. It stays finite where the variance overflows.
     noise_variance : float
         The mean of the other min(n_samples, n_features) - n_components variances.
     noise_deviation : float
-        Its root, which stays finite likewise.
+        Its square root, which also stays finite.
     mean, mean_remainder : ndarray of shape (n_features,)
-        The column means, and what rounding took from them. Zeros with ``center=False``.
+        The column means, and their rounding errors. Zeros with ``center=False``.
     scale : ndarray of shape (n_features,) or None
         What ``standardize=True`` divided the columns by.
     feature_weight : ndarray of shape (n_features,) or None
@@ -111,8 +111,8 @@ class Decomposition(_Stored):
     solver_report : SolverReport
         How the result was computed.
     noise_dof : float
-        How many equal variances would have the same sum as the others, and the same sum of
-        squares. An iterative route only estimates it. 0 if there are no others.
+        The degrees of freedom of the discarded variances: their squared sum over their sum of
+        squares, or 0 if there are none. An iterative route only estimates it.
 
     Examples
     --------
@@ -218,14 +218,14 @@ class RollingDecomposition(_Stored):
     Attributes
     ----------
     components : ndarray of shape (n_windows, n_components, n_features)
-        Orthonormal rows, by decreasing variance. None points away from its place in the window
-        before.
+        Orthonormal rows, by decreasing variance. Each has a nonnegative cosine with the same
+        component of the previous window.
     explained_variance, explained_variance_ratio : ndarray of shape (n_windows, n_components)
         As for `PCA`.
     scores : ndarray of shape (n_windows, n_components)
-        Of the window's last row, along the window's components.
+        The scores of the window's last row, on the window's components.
     labels : Index or ndarray of shape (n_windows,)
-        Of that row: its entry in a pandas frame's index, or else its position.
+        That row's entry in a pandas frame's index, or else its position.
 
     Examples
     --------
@@ -259,7 +259,7 @@ class Choice(_Stored):
     curve : ndarray
         What the rule looked at. Its function says what that is.
     threshold : ndarray or None
-        What the curve was held against, if anything.
+        What the curve was compared with, if anything.
 
     Examples
     --------

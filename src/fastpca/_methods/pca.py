@@ -52,7 +52,7 @@ def decompose(
     Parameters
     ----------
     X : array-like, DataFrame, sparse matrix or on-disk array of shape (n_samples, n_features)
-        The data, which may be with Dask or on a GPU. It is never modified.
+        The data, which may be a Dask collection or on a GPU. It is never modified.
     n_components : int, float, str or None, default=None
         As for `PCA`.
     center, standardize, missing_values, feature_weight, dtype
