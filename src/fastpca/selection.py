@@ -56,7 +56,7 @@ def _operator_of(
             f"There is no option {min(unknown)!r}. Choose from standardize, center, "
             "missing_values, sample_weight and feature_weight."
         )
-    table = open_table(X) if missing_values is None else open_table(X).with_gaps()
+    table = open_table(X, has_gaps=missing_values is not None)
     rows = row_weights(sample_weight, table)
     weights = as_weights(feature_weight, table, "feature_weight", "column")
     with computation():

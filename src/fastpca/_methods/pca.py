@@ -76,10 +76,8 @@ def decompose(
     """
     randomized = iterated_power, n_oversamples, power_iteration_normalizer, random_state
     request = Request(n_components, svd_solver, tol, *randomized)
-    table = table_to_fit(X, sample_weight, feature_weight)
-    table = (table if missing_values is None else table.with_gaps()).retyped(
-        dtype := as_dtype(dtype)
-    )
+    table = table_to_fit(X, sample_weight, feature_weight, missing_values)
+    table = table.retyped(dtype := as_dtype(dtype))
     rows = row_weights(sample_weight, table)
     found = fit(table, request, center, standardize, rows, feature_weight, missing_values)
     warn_of_saved_index(table.column_labels, found.feature_weight)

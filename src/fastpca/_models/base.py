@@ -61,6 +61,7 @@ class Estimator(compat.Transformer):
     # The attribute that marks a fitted model. Its first axis is the components, in the fit's dtype.
     _FITTED_MARK: ClassVar[str]
     _TAKES_SPARSE_SCORES: ClassVar[bool] = False
+    _ALLOWS_NAN: ClassVar[bool] = False
     _USES_DEVICES: ClassVar[bool] = False
     _ARRAY_PARAMETERS: ClassVar[tuple[str, ...]] = ()  # Those that may be on a device.
     _MIGRATIONS: ClassVar[Migrations] = {1: compat.with_plain_settings}
@@ -111,9 +112,7 @@ class Estimator(compat.Transformer):
         array([[0.6, 0.8]])
         """
         self._check_parameters()
-        table = open_table(X, on_device=self._USES_DEVICES)
-        if table.field is not None and self.__sklearn_tags__().input_tags.allow_nan:
-            table = table.with_gaps()
+        table = open_table(X, on_device=self._USES_DEVICES, has_gaps=self._ALLOWS_NAN)
         warn_of_saved_index(table.column_labels)
         with computation(table.home):
             return self._publish(self._fitted_to(table, column_labels(table)))
@@ -459,6 +458,7 @@ class Estimator(compat.Transformer):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse, tags.array_api_support = True, self._USES_DEVICES
+        tags.input_tags.allow_nan = self._ALLOWS_NAN
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 

@@ -110,6 +110,14 @@ class LinearModel(OnnxMixin, Estimator):
         """Whether the fit was about the mean of its rows, rather than about the origin."""
         return False
 
+    def _standardization(self) -> bool | str:
+        """The `standardize` that would repeat the fit."""
+        return self._scale() is not None
+
+    def _gap_code(self) -> float | None:
+        """What marks a cell that counts as its column's mean."""
+        return None
+
     def _n_rows(self) -> int:
         """The number of training rows of positive weight."""
         return self.n_samples_
@@ -226,7 +234,7 @@ class LinearModel(OnnxMixin, Estimator):
         with np.errstate(over="ignore", invalid="ignore"):  # The projector refuses what overflows.
             mean, remainder = split_mean(mean, remainder, wanted)
             terms = weights.astype(wanted), mean, np.nan_to_num(remainder), model._names()
-            return Projector(*terms, getattr(model, "missing_values", None))
+            return Projector(*terms, model._gap_code())
 
     def inverse_transform(self, X: MatrixLike) -> Array:
         """Map scores back to the columns and units of the data.

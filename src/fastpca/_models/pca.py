@@ -194,9 +194,7 @@ class PCA(IgnoresRoutedWeights, GaussianModel):
         array([1., 0.])
         """
         request = self._request()
-        table = table_to_fit(X, sample_weight, self.feature_weight)
-        if self.missing_values is not None:
-            table = table.with_gaps()
+        table = table_to_fit(X, sample_weight, self.feature_weight, self.missing_values)
         names = None if (labels := table.column_labels) is None else column_labels(table)
         if self.svd_solver in DENSE_SOLVERS:
             table = table.dense(
@@ -278,6 +276,12 @@ class PCA(IgnoresRoutedWeights, GaussianModel):
 
     def _centers(self) -> bool:
         return bool(self.center)
+
+    def _standardization(self) -> bool | str:
+        return "binomial" if self._is_binomial else super()._standardization()
+
+    def _gap_code(self) -> float | None:
+        return self.missing_values
 
     def _column_deviations(self) -> Array | None:
         return None if self._is_binomial else super()._column_deviations()

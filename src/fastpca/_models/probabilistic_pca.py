@@ -8,7 +8,6 @@ from typing import Annotated, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags
 
 from fastpca import _backends
 from fastpca._backends.small import reciprocals
@@ -97,6 +96,7 @@ class ProbabilisticPCA(IgnoresRoutedWeights, GaussianModel):
     """
 
     __module__ = "fastpca"  # Pickles name the public path, so that private ones can change.
+    _ALLOWS_NAN = True
     _ARRAY_PARAMETERS = ("feature_weight",)
     feature_weight: Any = None  # Older pickles lack it.
 
@@ -157,7 +157,7 @@ class ProbabilisticPCA(IgnoresRoutedWeights, GaussianModel):
         array([ 1.,  0., nan])
         """
         self._check_parameters()
-        table = open_table(X).with_gaps()
+        table = open_table(X, has_gaps=True)
         count = None if self.n_components is None else int(self.n_components)
         names, rows = column_labels(table), row_weights(sample_weight, table)
         weights = as_weights(self.feature_weight, table, "feature_weight", "column")
@@ -417,8 +417,3 @@ class ProbabilisticPCA(IgnoresRoutedWeights, GaussianModel):
         rows = matmul(matmul(white, components.T) * (along - beyond), components) + beyond * white
         rows *= reciprocals(model._all_column_factors(), 1)
         return (rows + model.mean_).astype(model.components_.dtype)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags

@@ -4,7 +4,6 @@ from typing import Annotated, NoReturn, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags
 
 from fastpca._core.errors import warn
 from fastpca._core.parameters import check_count, check_not_negative, check_positive
@@ -77,7 +76,7 @@ class RobustPCA(PrincipalModel):
     """
 
     __module__ = "fastpca"  # Pickles name the public path, so that private ones can change.
-    _IS_PLAIN = False
+    _IS_PLAIN, _ALLOWS_NAN = False, True
 
     low_rank_: Annotated[Array, Fitted("n d", shared=True)]
     sparse_: Annotated[Array, Fitted("n d", shared=True)]
@@ -166,8 +165,3 @@ class RobustPCA(PrincipalModel):
             "RobustPCA's scores are not linear in the rows. For the plain projection, which wild "
             "cells do move, use fastpca.Projector(model.components_)."
         )
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags

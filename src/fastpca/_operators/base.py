@@ -122,6 +122,21 @@ class Operator:
         on_chunk = self._on_chunks(in_memory, precision, vectors, filled)
         return reduce_chunks(self.table, on_chunk, merge, self.roots)
 
+    def reduce_rows(
+        self, marks: Array, work: Callable[["Operator"], T], merge: Callable[[T, T], T]
+    ) -> T:
+        """Merge the work on a copy of each chunk's marked rows. There must be at least one."""
+        terms = self.terms
+
+        def of_chunk(chunk: Table, roots: Array | None, own: Array) -> Any:
+            chosen = np.flatnonzero(own)
+            return work(Operator.of(chunk, terms, roots).take(chosen)) if len(chosen) else None
+
+        def merged(first: Any, second: Any) -> Any:
+            return second if first is None else first if second is None else merge(first, second)
+
+        return reduce_chunks(self.table, of_chunk, merged, self.roots, marks)
+
     def stack(
         self,
         work: Callable[[DenseBlocks, Any, slice], Any],

@@ -113,9 +113,11 @@ def merged(first: Moments | None, second: Moments | None) -> Moments | None:
     )._with_row(between)
 
 
-def table_to_fit(X: Any, sample_weight: Any = None, feature_weight: Any = None) -> Table:
-    """Open X for a fit with these weights."""
-    table = open_table(X, on_device=True)
+def table_to_fit(
+    X: Any, sample_weight: Any = None, feature_weight: Any = None, missing_values: Any = None
+) -> Table:
+    """Open X for a fit with these options."""
+    table = open_table(X, on_device=True, has_gaps=missing_values is not None)
     return counted(table) if sample_weight is feature_weight is None else table
 
 

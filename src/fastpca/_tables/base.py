@@ -139,10 +139,6 @@ class Table(ABC):
         """An array of the table's shape, with its labels if it is a frame or a field."""
         return values if self.field is None else self.field.labelled(values)
 
-    def with_gaps(self) -> "Table":
-        """The table for a fit that allows NaN, for which one chunk cannot tell a field's land."""
-        return self if self.field is None or self.field.watch is None else self.field.with_gaps()
-
     def as_given(self) -> "Table":
         """The table, but dense if it is sparse only for speed, as a frame of sparse columns is."""
         return self

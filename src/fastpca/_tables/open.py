@@ -64,10 +64,13 @@ KINDS: list[Callable[[Any], Table | None]] = [
 ]
 
 
-def open_table(X: Any, *, on_device: bool = False, least_columns: int = 1) -> Table:
+def open_table(
+    X: Any, *, on_device: bool = False, least_columns: int = 1, has_gaps: bool = False
+) -> Table:
     """Check the shape and the type. NaN and infinity are found later, by the first pass.
 
-    A GPU's array is copied to the host, unless the caller can work `on_device`.
+    A GPU's array is copied to the host, unless the caller can work `on_device`. If the table
+    `has_gaps`, NaN in its first chunk does not tell a field's land, so all the samples are read.
     """
     for kind in KINDS:
         if (table := kind(X)) is not None:
@@ -76,6 +79,8 @@ def open_table(X: Any, *, on_device: bool = False, least_columns: int = 1) -> Ta
         table = arrays.open_anything(X)
     if table.n_columns < least_columns or not (table.is_lazy or table.shape[0]):
         check_shape(table.shape, least_columns)
+    if has_gaps and table.field is not None and table.field.watch is not None:
+        table = table.field.with_gaps()
     return table if on_device else table.on_host()
 
 

@@ -5,8 +5,7 @@ components of the other rows. Its error is its residual over 1 less its column's
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,8 +22,6 @@ from fastpca._operators.base import Operator
 from fastpca._operators.measured import MeasuredOperator
 from fastpca._operators.weights import RowWeights
 from fastpca._solvers.solve import require_memory, solve
-from fastpca._tables.base import Table
-from fastpca._tables.chunks import reduce_chunks
 
 FOLDS, FEWEST_ROWS = 5, 4
 # With fewer rows than this, a fold would take too many of them, so each is left out alone.
@@ -103,7 +100,9 @@ class _Validation:
         if is_condensed:
             rows, scatter, sums = self._condensed(is_held)
         else:
-            rows = self._gather(is_held, lambda held: [np.asarray(held.copy())], list.__add__)
+            rows = operator.reduce_rows(
+                is_held, lambda held: [np.asarray(held.copy())], list.__add__
+            )
             rows, scatter = rows[0] if len(rows) == 1 else np.concatenate(rows), None
             sums = self.backend.matmul(roots[None], rows)[0]
         # The operator's columns sum to 0, so the mean of the other rows is -sums / rest.
@@ -128,26 +127,11 @@ class _Validation:
             scores[:, : self.gaps.rank] *= math.sqrt(self.gaps.share_seen)
         return self._press(rows, scores, vectors)
 
-    def _gather(
-        self, is_held: Array, work: Callable[[Operator], Any], merge: Callable[[Any, Any], Any]
-    ) -> Any:
-        """Merge the work on each chunk's held rows."""
-        terms = self.operator.terms
-
-        def of_chunk(chunk: Table, roots: Array | None, marks: Array) -> Any:
-            chosen = np.flatnonzero(marks)
-            return work(Operator.of(chunk, terms, roots).take(chosen)) if len(chosen) else None
-
-        def merged(first: Any, second: Any) -> Any:
-            return second if first is None else first if second is None else merge(first, second)
-
-        return reduce_chunks(self.operator.table, of_chunk, merged, self.operator.roots, is_held)
-
     def _condensed(self, is_held: Array) -> tuple[Array, Array | None, Array]:
         """A square matrix with the held rows' scatter, that scatter if known, and their sum."""
         operator, squares = self.operator, self.operator.squares
         if self.matrix is not None:
-            scatter, sums = self._gather(is_held, _scatter_and_sum, add)
+            scatter, sums = operator.reduce_rows(is_held, _scatter_and_sum, add)
             ridge = np.diag(np.where(squares > 0, ROUNDING * squares, 1))  # It may be singular.
             if found := self.backend.cholesky(scatter + ridge):
                 return np.triu(found[0]) * (squares > 0), scatter, sums

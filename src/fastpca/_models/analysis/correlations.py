@@ -33,7 +33,7 @@ def correlations_of(reading: Reading, X: Any, sample_weight: Any) -> Array:
     if len(ignored):
         scores = operator.project(vectors) * (reading.deviations > 0)
         table = reading.table
-        if (code := getattr(reading.model, "missing_values", None)) is not None:
+        if (code := reading.model._gap_code()) is not None:
             table = Filled(table, Gaps(code, *np.full((2, table.shape[1]), np.nan)))
         found[ignored] = _supplementary(Selected(table, ignored), scores, operator.roots)
     return found

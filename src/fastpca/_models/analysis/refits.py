@@ -16,8 +16,6 @@ from fastpca._models.pca import PCA
 from fastpca._operators.base import Operator
 from fastpca._operators.weights import RowWeights, as_weights
 from fastpca._solvers.basis import project_out, row_norms
-from fastpca._tables.base import Table
-from fastpca._tables.chunks import reduce_chunks
 
 # A fit without one fold in this many is nearly as good as the whole fit.
 N_FOLDS = 50
@@ -50,7 +48,7 @@ class Refits:
                 "took an iterative fit. Use a PCA of the cleaned or imputed rows."
             )
         self.reading, (self.matrix, self.axes) = reading, reading.matrix(X)
-        self.code = getattr(reading.model, "missing_values", None)
+        self.code = reading.model._gap_code()
         reading.require_own_rows(purpose, cure)
         self.matrix.require_finite()
         self.table, rows = reading.table.for_many_passes(), reading.weights(sample_weight)
@@ -75,8 +73,7 @@ class Refits:
         """With as many components as the model, or as the rows of positive weight can give."""
         model, rows = self.reading.model, RowWeights.of(len(weights), weights.copy())
         request = Request(min(len(self.reading.axes), rows.n_positive, len(self.reading.used)))
-        is_scaled = model._scale() is not None
-        options = model._centers(), "binomial" if "_is_binomial" in vars(model) else is_scaled, rows
+        options = model._centers(), model._standardization(), rows
         columns = getattr(model, "_feature_weight", None)
         return fit(self.table, request, *options, columns, self.code, with_left_over=False)
 
@@ -129,13 +126,9 @@ class Refits:
 
 def _of_rows(matrix: Operator, rows: Array, work: Callable[[Operator], Array]) -> Array:
     """The work's result for these rows, which are in order, wherever the table is."""
-    terms, marks = matrix.terms, np.zeros(matrix.shape[0], bool)
+    marks = np.zeros(matrix.shape[0], bool)
     marks[rows] = True
-
-    def of_chunk(chunk: Table, own: Array) -> list[Array]:
-        return [work(Operator.of(chunk, terms).take(np.flatnonzero(own)))] if own.any() else []
-
-    return np.concatenate(reduce_chunks(matrix.table, of_chunk, operator.add, marks))
+    return np.concatenate(matrix.reduce_rows(marks, lambda part: [work(part)], operator.add))
 
 
 def kish_count(weights: Array) -> float:
