@@ -3,10 +3,13 @@
 import copy
 import io
 import pickle
+from functools import wraps
 
 import dask.array as da
 import ml_dtypes
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 import scipy.sparse as sp
 import sklearn.decomposition as module
@@ -48,7 +51,7 @@ def overriding(parent, methods):
             calls.append(name)
             return getattr(parent, name)(self, 2 * X, *arguments, **options)
 
-        return method
+        return wraps(getattr(parent, name))(method)  # It then claims its parent's module.
 
     body = {name: doubling(name) for name in methods if hasattr(parent, name)}
     return make(type("Doubling", (parent,), body)), calls
@@ -90,6 +93,59 @@ def test_a_subclass_keeps_its_scale_and_needs_only_their_parameters(name, is_set
         return abs(Scaled().fit(X[::2]).fit(X).transform(X))
 
     assert_allclose(scores(getattr(fastpca, name)), scores(THEIRS[name]), atol=1e-6)
+
+
+@each_name
+def test_a_subclass_has_the_short_private_names_to_itself(name):
+    names = [
+        "mean",
+        "scale",
+        "fitted",
+        "kernel",
+        "names",
+        "labels",
+        "covariance",
+        "precision",
+        "transform",
+    ]
+    model = make(type("Own", (getattr(fastpca, name),), {}))
+    vars(model).update({f"_{key}": key for key in names})
+    expected = make(getattr(fastpca, name)).fit(FRAME)
+    assert_allclose(scores := model.fit(FRAME).transform(FRAME), expected.transform(FRAME))
+    assert_allclose(model.inverse_transform(scores), expected.inverse_transform(scores))
+    if hasattr(model, "get_precision"):
+        assert_allclose(model.get_precision() @ model.get_covariance(), np.eye(4), atol=1e-12)
+    assert [getattr(model, f"_{key}") for key in names] == names
+
+
+@pytest.mark.parametrize(
+    ("name", "hook"), [("KernelPCA", "_get_kernel"), ("PCA", "_fit_full"), ("SparsePCA", "_fit")]
+)
+def test_an_override_of_a_private_method_is_not_silently_lost(name, hook):
+    with pytest.warns(UserWarning, match=f"Own.{hook} replaces a private method") as caught:
+        type("Own", (getattr(fastpca, name),), {hook: id})
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("parent", ["PCA", "IncrementalPCA"])
+@pytest.mark.parametrize("method", ["get_covariance", "get_precision"])
+@pytest.mark.parametrize("k", [2, 4])
+def test_likelihoods_follow_an_overridden_matrix(parent, method, k):
+    def answers(kind):
+        ridged = {method: lambda self: getattr(kind, method)(self) + np.eye(4)}
+        model = type("Ridged", (kind,), ridged)(k)
+        getattr(model, "partial_fit", model.fit)(X)  # In one batch, for which both are exact.
+        scores = [*model.score_samples(X), model.score(X)] if parent == "PCA" else []
+        return [*model.get_precision().flat, *scores]
+
+    assert_allclose(answers(getattr(fastpca, parent)), answers(THEIRS[parent]))
+
+
+def test_an_overridden_precision_is_in_the_units_of_the_data():
+    same = type("Same", (fastpca.PCA,), {"get_precision": lambda m: fastpca.PCA.get_precision(m)})
+    options = {"standardize": True, "feature_weight": [2, 0, 1, 1]}
+    expected = fastpca.PCA(2, **options).fit(X).score_samples(X)
+    assert_allclose(same(2, **options).fit(X).score_samples(da.from_array(X, 50)), expected)
 
 
 @pytest.mark.parametrize("parent", [fastpca.PCA, fastpca.IncrementalPCA])
@@ -144,6 +200,43 @@ def test_the_patch_gives_numpy_results(name, kind, patched):
     assert type(getattr(model, model._FITTED_MARK)) is np.ndarray
 
 
+@each_name
+@pytest.mark.filterwarnings("ignore:.*may_share_memory")  # scikit-learn calls it on Dask's arrays.
+@pytest.mark.parametrize("kind", ["numpy", "pandas", "polars", "column", "rows", "dask", "tensor"])
+def test_the_patch_keeps_float32_where_scikit_learn_does(name, kind, patched):
+    holders = {"numpy": np.asarray, "pandas": pd.DataFrame, "polars": pl.DataFrame, "rows": list}
+    holders |= {"column": pl.Series, "dask": da.from_array}
+    rows = (holders.get(kind) or pytest.importorskip("torch").tensor)(X.astype(np.float32))
+
+    def dtypes(library):
+        model = library(2, **({"tol": 0.1} if name == "SparsePCA" else {}))
+        scores = model.fit_transform(rows), model.fit(rows).transform(rows)
+        return [part.dtype for part in (*scores, getattr(model, "components_", scores[0]))]
+
+    assert dtypes(getattr(module, name)) == dtypes(THEIRS[name])
+
+
+def test_widening_keeps_the_values_the_labels_and_a_chosen_dtype(patched):
+    single = FRAME.astype(np.float32)[::-1]
+    expected = abs(THEIRS["PCA"](2).fit_transform(single.astype(float)))
+    model = module.PCA(2)
+    assert_allclose(abs(model.fit_transform(pl.DataFrame(single.to_dict("series")))), expected)
+    assert list(model.feature_names_in_) == list(FRAME)
+    scores = module.IncrementalPCA(2).set_output(transform="pandas").fit_transform(single)
+    assert_allclose(abs(scores), expected)
+    assert scores.index.equals(single.index)
+    assert module.IncrementalPCA(dtype="float32").fit(single).components_.dtype == np.float32
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf", "poly", "cosine"])
+def test_a_patched_kernel_model_has_the_centerer_that_exporters_read(kernel, patched):
+    options = {"kernel": kernel, "fit_inverse_transform": True}
+    model, peer = (kind(2, **options) for kind in (module.KernelPCA, THEIRS["KernelPCA"]))
+    assert not hasattr(model, "_centerer")
+    K = peer.fit(X)._get_kernel(X[:5], X)
+    assert_allclose(model.fit(X)._centerer.transform(K), peer._centerer.transform(K), atol=1e-9)
+
+
 def test_dispatch_keeps_arrays_on_their_device(patched, monkeypatch):
     rows = pytest.importorskip("array_api_strict").asarray(X)
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")
@@ -162,8 +255,9 @@ def test_patched_models_are_stored_as_public_ones_and_copied_as_they_are(name, p
     fastpca.save(model, file := io.BytesIO())
     assert b"_models" not in pickle.dumps(model)
     stored = [pickle.loads(pickle.dumps(model)), fastpca.load(io.BytesIO(file.getvalue()))]
+    stored.append(fastpca.from_sklearn(model))
     copies = [copy.copy(model), copy.deepcopy(model), clone(model).fit(FRAME)]
-    assert list(map(type, stored + copies)) == [public] * 2 + [kind] * 3
+    assert list(map(type, stored + copies)) == [public] * 3 + [kind] * 3
     for twin in stored + copies:
         assert twin.transform(FRAME).equals(model.transform(FRAME))
     assert pickle.loads(pickle.dumps(kind)) is kind
@@ -224,8 +318,8 @@ def test_only_some_estimators_are_patched():
 def test_small_floats_are_read_as_their_values(name, stored):
     small = X.astype(getattr(ml_dtypes, stored))[::-1]
     model, expected = (make(getattr(fastpca, name)) for _ in range(2))
-    assert_allclose(
-        model.fit_transform(small), expected.fit_transform(small.astype(float)), atol=1e-6
-    )
+    scores = expected.fit_transform(small.astype(float))
+    for rows in (small, list(small), da.from_array(small, 50)):
+        assert_allclose(model.fit_transform(rows), scores, atol=1e-6)
     with pytest.raises(TypeError, match="masked"):
         model.fit(np.ma.MaskedArray(small, X > 7, fill_value=small[0, 0]))

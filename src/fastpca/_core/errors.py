@@ -6,7 +6,7 @@ from types import FrameType
 
 # Packages whose frames can stand between the user's call and a warning: pipelines and searches
 # run through scikit-learn and joblib, and decorators through NumPy and contextlib.
-INTERMEDIARIES = ("fastpca", "sklearn", "joblib", "numpy", "contextlib")
+INTERMEDIARIES = ("fastpca", "sklearn", "joblib", "numpy", "contextlib", "abc")
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -55,7 +55,8 @@ def _in_dtype(work: Callable[[Any, Table], Array], dtype: Any, model: Any, table
 class Estimator(compat.Transformer):
     """A fit ends in `_publish`, and a call that reads the fit starts with `_snapshot`.
 
-    The other private methods that read fitted attributes expect to be called on a snapshot.
+    The other private methods that read fitted attributes expect to be called on a snapshot. They
+    leave short names, such as `_mean`, `_scale` and `_fitted`, to users' subclasses.
     """
 
     # The attribute that marks a fitted model. Its first axis is the components, in the fit's dtype.
@@ -83,6 +84,8 @@ class Estimator(compat.Transformer):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         cls._IS_FOREIGN = not compat.is_ours(cls)
+        if cls._IS_FOREIGN:
+            compat.warn_of_private_overrides(cls)
         ours = filter(compat.is_ours, reversed(cls.__mro__))
         cls._DECLARED = {name: rule for base in ours for name, rule in declared_by(base).items()}
         cls._FIELDS = [(name, name.strip("_")) for name in cls._DECLARED]
@@ -146,7 +149,9 @@ class Estimator(compat.Transformer):
 
     def _overrides(self, method: str) -> bool:
         """Whether a user's subclass has its own, which we call where scikit-learn would."""
-        return self._IS_FOREIGN and not compat.is_ours(getattr(type(self), method))
+        if not self._IS_FOREIGN:
+            return False
+        return not compat.is_ours(next(base for base in type(self).__mro__ if method in vars(base)))
 
     def _publish(self, model: Self) -> Self:
         """Take the state of that model in one step."""
@@ -197,14 +202,14 @@ class Estimator(compat.Transformer):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return model
 
-    def _names(self) -> Array | None:
+    def _column_names(self) -> Array | None:
         return self.__dict__.get("feature_names_in_")
 
     def _cells(self) -> Grid | None:
         """The grid of the field that it was fitted on."""
         return None if self._grid is None else Grid(self._grid)
 
-    def _labels(self) -> Any:
+    def _labels_of_columns(self) -> Any:
         """The columns' labels, as `column_labels` gave them."""
         if self._grid is not None:
             return self._cells()
@@ -237,7 +242,7 @@ class Estimator(compat.Transformer):
         return open_table(X, on_device=self._USES_DEVICES, least_columns=0)
 
     def _check_columns(self, table: Table) -> None:
-        names, width = self._names(), self._n_columns()
+        names, width = self._column_names(), self._n_columns()
         if type(grid := table.column_labels) is Grid:
             require_same_cells(self._cells(), grid, "The model and X")
             if names is not None and type(grid[0]) is str and list(grid) != list(names):
@@ -267,7 +272,7 @@ class Estimator(compat.Transformer):
                 "components. Pass scores, as transform gives them."
             )
 
-    def _transform(self, X: MatrixLike) -> Any:
+    def _transformed(self, X: MatrixLike) -> Any:
         """The subclass's `_scores_of`, for any input, in the container that `set_output` names."""
         return compat.in_container(self, X, self._map(X, type(self)._scores_of))
 

@@ -8,14 +8,18 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.preprocessing import KernelCenterer
 from sklearn.utils.metadata_routing import UNUSED
 
+from fastpca._core.errors import warn
 from fastpca._core.types import Array
+from fastpca._models.patch import THEIRS
 from fastpca._models.state import State
 from fastpca._tables.grid import is_data_array
 
+CENTERER = "_centerer"  # The attribute of KernelPCA that centers its kernel.
 
-def is_ours(thing: Any) -> bool:
-    """Whether fastpca defines this class or function, rather than a user's subclass."""
-    return str(getattr(thing, "__module__", "")).partition(".")[0] == "fastpca"
+
+def is_ours(kind: type) -> bool:
+    """Whether fastpca defines this class, rather than a user."""
+    return str(kind.__module__).partition(".")[0] == "fastpca"
 
 
 def private_parts(theirs: type, ours: type) -> State:
@@ -27,6 +31,18 @@ def private_parts(theirs: type, ours: type) -> State:
         and not hasattr(ours, name)
         and (inspect.isfunction(part) or name == "_parameter_constraints")
     }
+
+
+def warn_of_private_overrides(kind: type) -> None:
+    """A subclass that hooks into scikit-learn's private methods would silently lose its effect."""
+    parent = next(filter(is_ours, kind.__mro__))
+    for name, part in private_parts(THEIRS.get(parent.__name__, object), parent).items():
+        if callable(part) and hasattr(kind, name):
+            warn(
+                f"{kind.__name__}.{name} replaces a private method of scikit-learn's "
+                f"{parent.__name__}, which fastpca never calls. Override a public method, or "
+                "derive from scikit-learn's class. If it is only a helper, rename it."
+            )
 
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -115,11 +131,12 @@ def restore_settings(model: Any) -> None:
 
 def kernel_means(model: Any) -> Array:
     """The column means of the training kernel matrix, from scikit-learn's KernelPCA."""
-    return model._centerer.K_fit_rows_
+    return getattr(model, CENTERER).K_fit_rows_
 
 
-def set_kernel_means(model: Any, means: Array) -> None:
-    """Give them to scikit-learn's KernelPCA, which cannot transform without."""
-    centerer = model._centerer = KernelCenterer().set_output(transform="default")
+def centerer_of(means: Array) -> KernelCenterer:
+    """Those means as scikit-learn's KernelPCA holds them."""
+    centerer = KernelCenterer().set_output(transform="default")
     centerer.K_fit_rows_, centerer.K_fit_all_ = means, means.mean()
     centerer.n_features_in_ = len(means)
+    return centerer

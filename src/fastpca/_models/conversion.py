@@ -117,12 +117,19 @@ def _finish_their_kernel(twin: Any, model: Any) -> None:
         _refuse("this kernel or solver", "Fit with another, or keep the model with fastpca.save.")
     if model.fit_inverse_transform:
         _refuse("a learned inverse map with an intercept", "Fit with fit_inverse_transform=False.")
+    setattr(twin, compat.CENTERER, kernel_centerer(model))
+    twin.gamma = model.gamma_ if isinstance(model.gamma, str) else model.gamma
+
+
+def kernel_centerer(model: Any) -> Any:
+    """What scikit-learn would center the kernel of our KernelPCA with."""
+    model = model._snapshot()._on_host()
+    embedding = model._embedded()
     points, means = open_table(model.X_fit_), embedding.means + embedding.kernel.offset
     if embedding.kernel.name in ("linear", "cosine"):  # We center these in feature space instead.
         features = embedding.kernel.features(points)
         means = Operator(features).project(mean_of(features)[None])[:, 0]
-    compat.set_kernel_means(twin, means)
-    twin.gamma = model.gamma_ if isinstance(model.gamma, str) else model.gamma
+    return compat.centerer_of(means)
 
 
 def from_sklearn(model: object) -> Any:
@@ -147,6 +154,9 @@ def from_sklearn(model: object) -> Any:
     >>> fastpca.from_sklearn(theirs).transform([[9, 12]]).round(6)
     array([[10.]])
     """
+    if public := vars(type(model)).get("_PUBLIC"):  # Under the patch, it is ours already.
+        vars(twin := public()).update(vars(copy.deepcopy(model)))
+        return twin._snapshot()
     name = next((name for name, kind in THEIRS.items() if type(model) is kind), None)
     if name is None:
         raise InvalidInputError(
@@ -196,10 +206,10 @@ def _finish_our_linear(twin: Any, model: Any) -> Any:
 
 def _finish_our_kernel(twin: Any, model: Any) -> Any:
     points = open_table(model.X_fit_)
-    kernel, values = twin._kernel(points), twin.eigenvalues_
+    kernel, values = twin._kernel_for(points), twin.eigenvalues_
     means = np.array(compat.kernel_means(model), FLOAT64)
     total = (kernel.among(points).diagonal() - means).sum()
-    fitted = twin._fitted()._replace(points=points.kept(copy=True))
+    fitted = twin._training_state()._replace(points=points.kept(copy=True))
     embedding, learned = Embedding(kernel, means), None
     if kernel.name == "linear" and support_for(points).can_center:
         mean = mean_of(points)

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from fastpca import _backends
+from fastpca._core import blas_threads
 from fastpca._core.devices import on_host
 from fastpca._core.types import FLOAT64, Array, MatrixLike
 from fastpca._models.linear import PrincipalModel
@@ -101,7 +103,7 @@ class GaussianModel(PrincipalModel):
         array([[1. , 0.5],
                [0.5, 1. ]])
         """
-        return self._matrix_by(GaussianModel._covariance)
+        return self._matrix_by(GaussianModel._covariance_matrix)
 
     def _matrix_by(self, work: Callable[["GaussianModel"], Array]) -> Array:
         """Compute a matrix on the host, and return it where the model is."""
@@ -109,7 +111,7 @@ class GaussianModel(PrincipalModel):
         matrix = work(model._on_host())
         return matrix if model._device is None else model._device.put(matrix)
 
-    def _covariance(self) -> Array:
+    def _covariance_matrix(self) -> Array:
         factors = self._all_column_factors()
         inverses = 1 / np.where(factors > 0, factors, np.inf)
         return self._spectral_matrix(*self._deviations(), inverses)
@@ -134,9 +136,15 @@ class GaussianModel(PrincipalModel):
         array([[ 1.333, -0.667],
                [-0.667,  1.333]])
         """
-        return self._matrix_by(GaussianModel._precision)
+        if self._inverts_subclass_covariance():
+            return self._matrix_by(lambda _: _inverse(on_host(self.get_covariance())))
+        return self._matrix_by(GaussianModel._precision_matrix)
 
-    def _precision(self) -> Array:
+    def _inverts_subclass_covariance(self) -> bool:
+        """scikit-learn calls `get_covariance` if no variance is left over, and only then."""
+        return self._overrides("get_covariance") and self._snapshot().noise_variance_ == 0
+
+    def _precision_matrix(self) -> Array:
         if self._is_singular():
             raise np.linalg.LinAlgError(
                 "The model's covariance is singular, because some direction has no variance. "
@@ -164,7 +172,23 @@ class GaussianModel(PrincipalModel):
         >>> PCA().fit([[0, 0], [1, 2], [2, 1]]).score_samples([[1, 1], [3, 0]]).round(3)
         array([-1.694, -6.361])
         """
-        return self._snapshot()._map(X, GaussianModel._likelihoods, "score_samples")
+        model, work = self._snapshot(), GaussianModel._likelihoods
+        if self._overrides("get_precision") or self._inverts_subclass_covariance():
+            work = partial(GaussianModel._likelihoods_by, precision=on_host(self.get_precision()))
+        return model._map(X, work, "score_samples")
+
+    @blas_threads.serial
+    def _likelihoods_by(self, table: Table, precision: Array) -> Array:
+        """With a subclass's own precision, which need not have the model's form."""
+        factors = self._all_column_factors()
+        used, matrix = factors > 0, self._centered(table.on_host().in_memory(), FLOAT64)[0]
+        rows, precision = (
+            matrix.copy() / factors[used],
+            np.asarray(precision, FLOAT64)[used][:, used],
+        )
+        sign, log_size = np.linalg.slogdet(precision / (2 * math.pi))
+        scores = (log_size if sign > 0 else -np.inf) - np.einsum("ij,ij->i", rows @ precision, rows)
+        return (scores / 2).astype(self._result_dtype(table), copy=False)
 
     def _likelihoods(self, table: Table) -> Array:
         along, beyond = self._deviations()
@@ -206,3 +230,8 @@ class GaussianModel(PrincipalModel):
         -1.694
         """
         return float(np.mean(on_host(self.score_samples(X)), dtype=FLOAT64))
+
+
+@blas_threads.serial
+def _inverse(matrix: Array) -> Array:
+    return np.linalg.inv(matrix)

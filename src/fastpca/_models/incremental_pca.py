@@ -279,7 +279,7 @@ class IncrementalPCA(StreamIgnoresRoutedWeights, StreamModel):
             if table.field is not None and model._differs_only_where_ignored(table):
                 table = model._open_rows(X).retyped(as_dtype(self.dtype))
             model._check_columns(table)
-            names, columns = model._labels(), model._summary.columns
+            names, columns = model._labels_of_columns(), model._summary.columns
             is_plain = self.feature_weight is columns.all_weights is None  # One row feels calls.
             if not (is_plain or columns.has_weights(self._weights_of(table))):
                 raise ValueError(
@@ -337,12 +337,12 @@ class IncrementalPCA(StreamIgnoresRoutedWeights, StreamModel):
         model, summary = self._resumed(), settled(other._summary)
         # A model without rows has only its parameter to compare.
         if model._summary is None and not _are_alike(self.feature_weight, other.feature_weight):
-            weights = self._weights_for(summary.n_columns, other._labels())
+            weights = self._weights_for(summary.n_columns, other._labels_of_columns())
             _require_weights(summary.columns, weights)
-        model._require_columns(summary, other._names())
+        model._require_columns(summary, other._column_names())
         budget = model._budget_to_go_on(summary.n_columns, summary.columns, summary.height)
         with computation():
-            return self._add(summary, budget, other._labels(), other._device)
+            return self._add(summary, budget, other._labels_of_columns(), other._device)
 
     def _opened(self, X: MatrixLike, sample_weight: ArrayLike | None) -> Table:
         table = table_to_fit(X, sample_weight, self.feature_weight)
@@ -361,8 +361,8 @@ class IncrementalPCA(StreamIgnoresRoutedWeights, StreamModel):
     def _require_columns(self, new: Summary, theirs: Array | None) -> None:
         if self._summary is None:
             return
-        require_same_cells(self._labels(), theirs, "The models")
-        ours, width = self._names(), new.n_columns
+        require_same_cells(self._labels_of_columns(), theirs, "The models")
+        ours, width = self._column_names(), new.n_columns
         if self.n_features_in_ != width:
             difference = f"{self.n_features_in_} and {width} features"
         elif ours is not None and are_names(theirs) and (ours != theirs).any():
@@ -421,7 +421,7 @@ class IncrementalPCA(StreamIgnoresRoutedWeights, StreamModel):
                 summary = compacted(settled(summary), budget)
         summary = summary.with_waiting(rows, weights, table, self.half_life)
         if "components_" in self.__dict__ or self._asked != budget[1:3]:
-            return self._with_summary(summary, budget, self._labels(), self._device)
+            return self._with_summary(summary, budget, self._labels_of_columns(), self._device)
         n_seen = summary.counts.n_rows + summary.n_waiting  # Nothing else is out of date.
         return holding(self, self.__dict__ | {"_summary": summary, "n_samples_seen_": n_seen})
 
@@ -433,7 +433,11 @@ class IncrementalPCA(StreamIgnoresRoutedWeights, StreamModel):
             before = holding(self, self.__dict__)
             model = before._resumed()
             model._require_columns(new, names)
-            labels = (names, device) if model._summary is None else (model._labels(), model._device)
+            labels = (
+                (names, device)
+                if model._summary is None
+                else (model._labels_of_columns(), model._device)
+            )
             if swap(self, model._with_summary(model._plus(new, budget), budget, *labels), before):
                 return self
 

@@ -212,7 +212,7 @@ class KernelPCA(Estimator):
                 UnsupportedInputError,
             )
         median, learned = isinstance(self.gamma, str), None
-        kernel, origin = self._kernel(table), None
+        kernel, origin = self._kernel_for(table), None
         if kernel.name in SHIFT_INVARIANT and table.resolutions is not None:
             origin = table.origin_near(table.read(slice(0, 1), EVERYTHING, FLOAT64)[0])
         points = table if origin is None else Shifted(table, origin)
@@ -266,7 +266,7 @@ class KernelPCA(Estimator):
     def _own_scores(self, table: Table | None = None) -> Array:
         route = self.solver_report_.route
         with self._thread_limit():
-            return self._training_scores(self._fitted(), self._embedded(), route)
+            return self._training_scores(self._training_state(), self._embedded(), route)
 
     def _with_maps(
         self,
@@ -334,7 +334,7 @@ class KernelPCA(Estimator):
                 "back to. Name the kernel, or leave fit_inverse_transform False."
             )
 
-    def _kernel(self, table: Table) -> Kernel:
+    def _kernel_for(self, table: Table) -> Kernel:
         gamma = float(self.gamma) if isinstance(self.gamma, Real) else 1 / table.shape[1]
         if isinstance(self.kernel, str):
             return Kernel(self.kernel, gamma, float(self.degree), float(self.coef0))
@@ -352,7 +352,7 @@ class KernelPCA(Estimator):
         count = self.n_jobs if self.n_jobs > 0 else threads.available() + 1 + self.n_jobs
         return config.config_context(n_threads=max(count, 1))
 
-    def _fitted(self) -> Training:
+    def _training_state(self) -> Training:
         points = self.__dict__.get("_shifted_points", self.X_fit_)
         return Training(points, self.eigenvalues_, self.eigenvectors_)
 
@@ -403,11 +403,11 @@ class KernelPCA(Estimator):
         array([[0.562],
                [0.329]])
         """
-        return self._snapshot()._transform(X)
+        return self._snapshot()._transformed(X)
 
     def _scores_of(self, table: Table) -> Array:
         with self._thread_limit():
-            return self._embedded().scores(self._shifted(table.as_given()), self._fitted())
+            return self._embedded().scores(self._shifted(table.as_given()), self._training_state())
 
     def inverse_transform(self, X: MatrixLike) -> Array:
         """Map scores back to rows.
@@ -468,7 +468,7 @@ class KernelPCA(Estimator):
         return rows + self._origin if "_origin" in self.__dict__ else rows
 
     def _shifted_rows_of(self, scores: Table) -> Array:
-        scores, fitted = scores.in_memory(), self._fitted()
+        scores, fitted = scores.in_memory(), self._training_state()
         Operator(scores).require_finite()
         if "_learned_map" not in self.__dict__:
             return self._embedded().preimages(scores, fitted)

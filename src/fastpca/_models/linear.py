@@ -55,11 +55,11 @@ class LinearModel(OnnxMixin, Estimator):
 
     # The terms of the map
 
-    def _mean(self) -> tuple[Any, Any]:
+    def _mean_terms(self) -> tuple[Any, Any]:
         """What rows are shifted by, and what rounding took from it. Either may be None."""
         return None, None
 
-    def _scale(self) -> Array | None:
+    def _column_scales(self) -> Array | None:
         """What the fit divided the columns by, if it standardized them."""
         return None
 
@@ -80,7 +80,7 @@ class LinearModel(OnnxMixin, Estimator):
         factors = self._column_factors()
         if unit != 1:
             factors = np.full(self._n_columns(), 1 / unit) if factors is None else factors / unit
-        mean, remainder = self._mean()
+        mean, remainder = self._mean_terms()
         cancelling = self._cancelling_columns if "explained_variance_" in self.__dict__ else None
         matrix = Operator(table, mean, remainder, factors, cancelling=cancelling)
         if (used := self._used_columns()) is None:
@@ -96,7 +96,7 @@ class LinearModel(OnnxMixin, Estimator):
 
         A sparse product subtracts the mean's part afterwards, which would cancel for these.
         """
-        mean, factors = self._mean()[0], self._column_factors()
+        mean, factors = self._mean_terms()[0], self._column_factors()
         deviations = self._component_deviations()
         sizes = abs(mean if factors is None else mean * factors) / MOST_CANCELLED
         real = deviations > 0
@@ -112,7 +112,7 @@ class LinearModel(OnnxMixin, Estimator):
 
     def _standardization(self) -> bool | str:
         """The `standardize` that would repeat the fit."""
-        return self._scale() is not None
+        return self._column_scales() is not None
 
     def _gap_code(self) -> float | None:
         """What marks a cell that counts as its column's mean."""
@@ -182,7 +182,7 @@ class LinearModel(OnnxMixin, Estimator):
         """
         model = self._snapshot()
         scores = model._scores_of_few(X)
-        return model._transform(X) if scores is None else in_container(model, X, scores)
+        return model._transformed(X) if scores is None else in_container(model, X, scores)
 
     def _scores_of(self, table: Table) -> Array:
         matrix, components = self._centered(table, self._result_dtype(table))
@@ -195,7 +195,7 @@ class LinearModel(OnnxMixin, Estimator):
         if type(X) is not np.ndarray or "feature_names_in_" in state or "_device" in state:
             return None
         components = self.components_
-        (mean, remainder), factors = self._mean(), self._column_factors()
+        (mean, remainder), factors = self._mean_terms(), self._column_factors()
         if factors is not None:
             factors = factors.astype(components.dtype, copy=False)
         scores = _backends.current().project_few(X, mean, remainder, factors, components)
@@ -225,7 +225,7 @@ class LinearModel(OnnxMixin, Estimator):
         model = self._snapshot()._on_host()
         wanted, weights = np.dtype(dtype or model.components_.dtype), model._scoring_vectors()
         weights, zeros = weights.astype(FLOAT64), np.zeros(model._n_columns())
-        mean, remainder = (zeros if term is None else term for term in model._mean())
+        mean, remainder = (zeros if term is None else term for term in model._mean_terms())
         mean = np.array(mean, FLOAT64)
         if (factors := model._column_factors()) is not None:
             weights, mean = weights * factors, np.where(factors > 0, mean, np.nan)
@@ -233,7 +233,7 @@ class LinearModel(OnnxMixin, Estimator):
             weights /= whitening[:, None]
         with np.errstate(over="ignore", invalid="ignore"):  # The projector refuses what overflows.
             mean, remainder = split_mean(mean, remainder, wanted)
-            terms = weights.astype(wanted), mean, np.nan_to_num(remainder), model._names()
+            terms = weights.astype(wanted), mean, np.nan_to_num(remainder), model._column_names()
             return Projector(*terms, model._gap_code())
 
     def inverse_transform(self, X: MatrixLike) -> Array:
@@ -274,7 +274,7 @@ class LinearModel(OnnxMixin, Estimator):
         if whitening is not None:
             whitening = np.where(whitening < np.inf, whitening, 0)
         scales = None if factors is None else reciprocals(factors, 1)
-        vectors, mean = np.ascontiguousarray(self.components_, dtype), self._mean()[0]
+        vectors, mean = np.ascontiguousarray(self.components_, dtype), self._mean_terms()[0]
         if grid is not None and grid.land is not None:
             mean = grid.spread(np.zeros(len(grid), dtype) if mean is None else mean)
             vectors = grid.spread(vectors, 0)
@@ -292,7 +292,7 @@ class CenteredModel(LinearModel):
     _fitted_variance: Annotated[Array, Fitted("k")] = np.empty(0)
     _score_deviations: Annotated[Array, Fitted("k", "float", test=not_negative)] = np.empty(0)
 
-    def _mean(self) -> tuple[Any, Any]:
+    def _mean_terms(self) -> tuple[Any, Any]:
         return self.mean_, self._mean_remainder
 
     def _centers(self) -> bool:
@@ -338,7 +338,7 @@ class PrincipalModel(CenteredModel):
             state["scale_"] = self.__dict__["scale_"]
         state["_spares_scale"] = spares
 
-    def _scale(self) -> Array | None:
+    def _column_scales(self) -> Array | None:
         return None if self._spares_scale else self.__dict__.get("scale_")
 
     def _column_factors(self) -> Array | None:
@@ -358,4 +358,4 @@ class PrincipalModel(CenteredModel):
         return (self._noise_deviation / unit) ** 2 * (self._n_directions() - len(spreads))
 
     def _column_deviations(self) -> Array | None:
-        return self._scale() if self._IS_PLAIN and self._centers() else None
+        return self._column_scales() if self._IS_PLAIN and self._centers() else None

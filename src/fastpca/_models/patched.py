@@ -15,11 +15,15 @@ from sklearn import get_config
 from sklearn.utils import Tags
 
 from fastpca._core.devices import on_host
+from fastpca._core.types import FLOAT64
 from fastpca._models import compat
+from fastpca._models.conversion import kernel_centerer
 from fastpca._models.patch import THEIRS, ours
 from fastpca._models.state import State, holding
+from fastpca._tables import open_table
 from fastpca._tables.dask import is_dask
 from fastpca._tables.grid import is_data_array
+from fastpca._tables.iterables import are_batches
 
 # The methods whose first argument is rows or scores. Those that only fit can leave Dask's lazy.
 FITS = ("fit", "partial_fit")
@@ -67,13 +71,25 @@ class Patched(metaclass=ABCMeta):  # With ABC as a base, Python would refuse to 
         return twin
 
 
-def _as_sklearn_reads(X: Any, *, may_be_lazy: bool) -> Any:
+def _as_sklearn_reads(X: Any, *, may_be_lazy: bool, widens: bool) -> Any:
     """X without what would make the results other than NumPy's: a device, laziness or a grid."""
     if get_config()["array_api_dispatch"]:
         return X
     if is_data_array(X):
         X = X.data
-    return X.compute() if is_dask(X) and not may_be_lazy else on_host(X)
+    X = X.compute() if is_dask(X) and not may_be_lazy else on_host(X)
+    return open_table(X).retyped(FLOAT64) if widens else X
+
+
+def _widens(model: Any, method: str, X: Any) -> bool:
+    """Whether scikit-learn would fit in float64 even if X holds float32."""
+    if "fit" not in method or model.dtype is not None:
+        return False
+    if type(model) is IncrementalPCA:  # It does from the second batch on.
+        return method in FITS and not are_batches(X)
+    # PCA sees float32 only in NumPy's dtypes, and so not in a tensor, a list or a Polars frame.
+    is_typed = isinstance(getattr(X, "dtype", None), np.dtype) or hasattr(X, "iloc")
+    return type(model) is PCA and not is_typed
 
 
 def _method(name: str, public: type, theirs: type) -> Callable[..., Any]:
@@ -87,8 +103,9 @@ def _method(name: str, public: type, theirs: type) -> Callable[..., Any]:
     def with_rows(self: Any, X: Any, *arguments: Any, **options: Any) -> Any:
         if not isinstance(self, public):
             return their_method(self, X, *arguments, **options)
-        if type(X) is not np.ndarray:
-            X = _as_sklearn_reads(X, may_be_lazy=name in FITS)
+        widens = _widens(self, name, X)
+        if widens or type(X) is not np.ndarray:
+            X = _as_sklearn_reads(X, may_be_lazy=name in FITS, widens=widens)
         return our_method(self, X, *arguments, **options)
 
     def with_only_rows(self: Any, X: Any) -> Any:  # One row would feel the packing of arguments.
@@ -115,6 +132,8 @@ def _patched(name: str) -> type:
     shared = [method for method in (*FITS, *MAPS, *OTHERS) if hasattr(theirs, method)]
     body = compat.private_parts(theirs, public)
     body |= {method: _method(method, public, theirs) for method in shared}
+    if name == "KernelPCA":  # skl2onnx reads it.
+        body[compat.CENTERER] = property(kernel_centerer)
     body |= {"_PUBLIC": public, "_THEIRS": theirs, "_EXTRAS": extras, "__sklearn_tags__": tags_of}
     return type(name, (Patched, public), body | {"__module__": __name__, "__doc__": public.__doc__})
 

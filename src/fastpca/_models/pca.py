@@ -292,7 +292,7 @@ class PCA(IgnoresRoutedWeights, GaussianModel):
         if self._is_binomial:
             require_allele_counts(table, code, self._feature_weight)
         if code is not None:
-            mean, remainder = self._mean()
+            mean, remainder = self._mean_terms()
             remainder = np.zeros_like(mean) if remainder is None else remainder
             table = Filled(table, Gaps(code, np.asarray(mean), remainder))
         return super()._centered(table, dtype, unit)

@@ -234,7 +234,7 @@ class ProbabilisticPCA(IgnoresRoutedWeights, GaussianModel):
         """Call ``visit(rows, gapped, posterior, scale)``, in the model's unit."""
         if not isinstance(used := self._used(), slice):
             table = Selected(table.in_memory(), used)
-        gapped, (mean, remainder) = GappedTable(table, len(model.loadings)), self._mean()
+        gapped, (mean, remainder) = GappedTable(table, len(model.loadings)), self._mean_terms()
         gapped.move_to(np.asarray(mean, FLOAT64)[used], remainder[used])
         gapped.scale = self._all_column_factors()[used] / unit
 
@@ -316,7 +316,7 @@ class ProbabilisticPCA(IgnoresRoutedWeights, GaussianModel):
         >>> ProbabilisticPCA(1).fit([[0, 0], [3, 4], [6, 8]]).transform([[9, None]]).round(6)
         array([[10.]])
         """
-        return self._snapshot()._transform(X)
+        return self._snapshot()._transformed(X)
 
     def _scores_of(self, table: Table) -> Array:
         try:

@@ -150,7 +150,7 @@ class RobustPCA(PrincipalModel):
         >>> model.transform([[2, 2, 2, 2, 500, 2, 2, np.nan, 2]]).round(6)
         array([[6.]])
         """
-        return self._snapshot()._transform(X)
+        return self._snapshot()._transformed(X)
 
     def to_projector(self, dtype: object = None) -> NoReturn:
         """Refuse, because robust scores are not a linear map.

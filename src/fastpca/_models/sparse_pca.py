@@ -243,7 +243,7 @@ class SparsePCA(CenteredModel):
         >>> model.transform([[7, 5]]).round(6)
         array([[3.]])
         """
-        return self._snapshot()._transform(X)
+        return self._snapshot()._transformed(X)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

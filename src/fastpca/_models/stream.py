@@ -92,7 +92,7 @@ class StreamModel(GaussianModel):
             with np.errstate(over="ignore", under="ignore"):
                 found, variances = rounded(found, dtype), variances.astype(dtype)
         fields = {"var": variances, "tracked": tracked}
-        model = self._with_decomposition(found, self._labels(), self._device, **fields)
+        model = self._with_decomposition(found, self._labels_of_columns(), self._device, **fields)
         if not (counts := tracked.counts).are_equal() or counts.total != counts.n_rows:
             model._n_effective = counts.effective_count()
             model._is_weighted = not counts.are_equal()
@@ -131,7 +131,7 @@ class StreamModel(GaussianModel):
             )
         weights, width = on_host(model._feature_weight), np.size(state["mean_"])
         if weights is None:
-            weights = model._weights_for(width, model._labels())
+            weights = model._weights_for(width, model._labels_of_columns())
         summary = resume.summary_of_attributes(state, Columns.of(weights), self.half_life)
         asked = (summary.height, bool(self.standardize))
         added = {"_summary": summary, "_asked": asked, "_has_warned": True}

@@ -11,7 +11,7 @@ from fastpca._core.errors import InvalidInputError
 from fastpca._core.slices import Index
 from fastpca._core.types import EPSILON, FLOAT64, Array, DType
 from fastpca._tables import base, copies, integers
-from fastpca._tables.bfloat import is_small_float
+from fastpca._tables.bfloat import is_small_float, open_bfloat
 
 ADDED_TYPE = 2  # The `isbuiltin` of a dtype that another library has added to NumPy.
 
@@ -44,6 +44,8 @@ def open_anything(X: Any) -> base.Table:
         raise ValueError(f"The input's rows must all have one length ({error}).") from None
     if isinstance(values, np.ma.MaskedArray):
         return _checked(values.data, np.ma.getmaskarray(values))
+    if (small := open_bfloat(values)) is not None:
+        return small
     if values.ndim == 0 and values.dtype == object:
         cure = "Convert it" + ", or give its batches to IncrementalPCA.fit" * hasattr(X, "__iter__")
         raise InvalidInputError(

@@ -100,10 +100,10 @@ class _Validation:
         if is_condensed:
             rows, scatter, sums = self._condensed(is_held)
         else:
-            rows = operator.reduce_rows(
+            parts = operator.reduce_rows(
                 is_held, lambda held: [np.asarray(held.copy())], list.__add__
             )
-            rows, scatter = rows[0] if len(rows) == 1 else np.concatenate(rows), None
+            rows, scatter = parts[0] if len(parts) == 1 else np.concatenate(parts), None
             sums = self.backend.matmul(roots[None], rows)[0]
         # The operator's columns sum to 0, so the mean of the other rows is -sums / rest.
         sums *= operator.center

@@ -96,7 +96,7 @@ class Reading:
     def labels(self) -> Array | None:
         if self.grid is not None:
             return np.fromiter(self.grid, object, len(self.grid))
-        return self.model._labels() if self.given_labels is None else self.given_labels
+        return self.model._labels_of_columns() if self.given_labels is None else self.given_labels
 
     @cached_property
     def components(self) -> Array:
@@ -104,7 +104,7 @@ class Reading:
 
     @property
     def names(self) -> Array | None:
-        return self.model._names()
+        return self.model._column_names()
 
     @property
     def n_effective(self) -> float:

@@ -175,7 +175,7 @@ def spectrum_of(model: object) -> tuple[str, Array, Array]:
 
 
 def _voting(reading: Reading) -> Array:
-    mean, dtype = reading.model._mean()[0], reading.model.components_.dtype
+    mean, dtype = reading.model._mean_terms()[0], reading.model.components_.dtype
     mean = reading.factors * (0 if mean is None else mean)
     return rotations.voting(reading.loadings / reading.unit, mean, dtype, reading.unit)
 
