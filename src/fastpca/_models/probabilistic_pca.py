@@ -8,7 +8,6 @@ from typing import Annotated, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags
 
 from fastpca import _backends
 from fastpca._backends.small import reciprocals
@@ -97,6 +96,7 @@ class ProbabilisticPCA(IgnoresRoutedWeights, GaussianModel):
     """
 
     __module__ = "fastpca"  # Pickles name the public path, so that private ones can change.
+    _ALLOWS_NAN = True
     _ARRAY_PARAMETERS = ("feature_weight",)
     feature_weight: Any = None  # Older pickles lack it.
 
@@ -157,7 +157,7 @@ class ProbabilisticPCA(IgnoresRoutedWeights, GaussianModel):
         array([ 1.,  0., nan])
         """
         self._check_parameters()
-        table = open_table(X).with_gaps()
+        table = open_table(X, has_gaps=True)
         count = None if self.n_components is None else int(self.n_components)
         names, rows = column_labels(table), row_weights(sample_weight, table)
         weights = as_weights(self.feature_weight, table, "feature_weight", "column")
@@ -234,7 +234,7 @@ class ProbabilisticPCA(IgnoresRoutedWeights, GaussianModel):
         """Call ``visit(rows, gapped, posterior, scale)``, in the model's unit."""
         if not isinstance(used := self._used(), slice):
             table = Selected(table.in_memory(), used)
-        gapped, (mean, remainder) = GappedTable(table, len(model.loadings)), self._mean()
+        gapped, (mean, remainder) = GappedTable(table, len(model.loadings)), self._mean_terms()
         gapped.move_to(np.asarray(mean, FLOAT64)[used], remainder[used])
         gapped.scale = self._all_column_factors()[used] / unit
 
@@ -316,7 +316,7 @@ class ProbabilisticPCA(IgnoresRoutedWeights, GaussianModel):
         >>> ProbabilisticPCA(1).fit([[0, 0], [3, 4], [6, 8]]).transform([[9, None]]).round(6)
         array([[10.]])
         """
-        return self._snapshot()._transform(X)
+        return self._snapshot()._transformed(X)
 
     def _scores_of(self, table: Table) -> Array:
         try:
@@ -417,8 +417,3 @@ class ProbabilisticPCA(IgnoresRoutedWeights, GaussianModel):
         rows = matmul(matmul(white, components.T) * (along - beyond), components) + beyond * white
         rows *= reciprocals(model._all_column_factors(), 1)
         return (rows + model.mean_).astype(model.components_.dtype)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
