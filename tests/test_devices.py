@@ -1,4 +1,7 @@
-"""Arrays on a device. FASTPCA_TEST_DEVICES lists them: strict, torch, torch-cuda or cupy."""
+"""Arrays on a device. FASTPCA_TEST_DEVICES lists them: strict, torch, torch-cuda, triton or cupy.
+
+triton is torch-cuda with every pass that can be fused, however small.
+"""
 
 import os
 import pickle
@@ -23,6 +26,9 @@ dtypes = pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def device(request, monkeypatch):
     """With blocks and thresholds so small that small data meets them."""
     name = request.param
+    if name == "triton":
+        name = "torch-cuda"
+        monkeypatch.setattr(device_backend, "LEAST_FUSED_ENTRIES", 0)
     library = import_module({"strict": "array_api_strict"}.get(name, name.removesuffix("-cuda")))
     if name == "strict":
         place = library.Device("device1")
@@ -65,6 +71,49 @@ def test_krylov(device, spectrum, dtype, force_route, rng):
     assert_exact(PCA(24).fit(device.put(X)).to_host(), X)
     model = PCA(3, standardize=True).fit(device.put(X), sample_weight=device.put(weights))
     assert_exact(model.to_host(), X, standardize=True, sample_weight=weights)
+
+
+@dtypes
+@pytest.mark.parametrize("spectrum", SPECTRA)
+def test_krylov_on_the_short_side(device, spectrum, dtype, force_route, rng):
+    force_route("krylov", on_gram=True)
+    X, weights = with_spectrum((300, 4500), spectrum, rng, 10, dtype), rng.random(300)
+    assert_exact(PCA(9).fit(device.put(X)).to_host(), X)
+    model = PCA(3, standardize=True).fit(device.put(X), sample_weight=device.put(weights))
+    assert_exact(model.to_host(), X, standardize=True, sample_weight=weights)
+
+
+@dtypes
+@pytest.mark.parametrize("shape", [(4200, 75), (40, 4300)], ids=str)
+def test_maps_of_strided_views(device, shape, dtype, rng):
+    whole = with_spectrum(shape, "power law", rng, 1e3, dtype)
+    views = device.put(whole)[1::2, 3:], device.put(whole.T).T[1::2, 3:]
+    X, tolerance = whole[1::2, 3:], 1e-4 if dtype == np.float32 else 1e-9
+    for given in views:
+        model = PCA(17, whiten=True).fit(given)
+        assert_exact(host := model.to_host(), X)
+        axes, deviations = host.components_.astype(float), np.sqrt(host.explained_variance_)
+        mean = X.mean(axis=0, dtype=np.longdouble)
+        scores = ((X - mean) @ axes.T / deviations).astype(float)
+        assert_allclose(from_device(device, model.transform(given)), scores, atol=10 * tolerance)
+        rows = from_device(device, model.inverse_transform(device.put(scores.astype(dtype))))
+        assert rows.dtype == dtype
+        assert_allclose(rows, scores * deviations @ axes + mean, rtol=tolerance / 100)
+
+
+def test_likelihoods_where_the_scores_dwarf_the_rest(device, rng):
+    X = rng.standard_normal((200, 6)) * [1e14, 1e11, 1, 1, 1, 1]
+    model, given = PCA(2).fit(X), device.put(X)
+    assert_allclose(from_device(device, model.score_samples(given)), model.score_samples(X))
+
+
+def test_a_map_leaves_the_components_on_the_device(device, monkeypatch, rng):
+    given, fetch, sizes = device.put(rng.random((40, 300))), Device.fetch, []
+    model = PCA(30, whiten=True).fit(given)
+    monkeypatch.setattr(Device, "fetch", lambda *a: sizes.append(np.prod(a[1].shape)) or fetch(*a))
+    model.inverse_transform(model.transform(given))
+    model.score_samples(given)
+    assert max(sizes) == 300
 
 
 def test_a_matrix_too_large_for_the_devices_eigensolver_goes_to_the_host(device, monkeypatch, rng):

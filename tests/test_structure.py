@@ -76,7 +76,7 @@ def test_numpys_blas_is_only_used_under_our_limit():
     found = {
         (path.relative_to(SOURCE).as_posix(), function)
         for path in SOURCE.rglob("*.py")
-        if path.name != "device.py"
+        if path.name not in ("device.py", "fused.py")
         for function in unguarded_uses(ast.parse(path.read_text()))
     }
     assert found == {

@@ -7,7 +7,9 @@ are as fast as float32's. Small matrices, and every routine not written here, go
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -16,10 +18,11 @@ from fastpca._backends import reference
 from fastpca._backends.interface import Backend, Eigenpairs, Eigensolver, SymmetricSolver
 from fastpca._core import config
 from fastpca._core.devices import Device, Resident, on_host
+from fastpca._core.errors import warn
 from fastpca._core.types import Array, Block
 
 # From this size on, the device's eigensolver is worth the copies to and from the device.
-LEAST_EIGEN_SIZE = 384
+LEAST_EIGEN_SIZE = 224
 # So is a product of the host's matrices, if all three of its sides are this long.
 LEAST_PRODUCT_SIDE = 512
 # cuSOLVER's eigensolver is reported to fail on matrices not much larger than this.
@@ -28,11 +31,36 @@ MOST_EIGEN_SIZE = 23_000
 SHORTEST_RUN = 1024
 # A symmetric product is cut into bands of this many columns or more, to skip its upper triangle.
 NARROWEST_BAND, MOST_BANDS = 128, 8
+# A pass over fewer entries gains too little from Triton's kernels to repay compiling them.
+LEAST_FUSED_ENTRIES = 2**24
 
 
 def block_entries() -> int:
     """The entries in one float64 block. A pass holds a few such blocks at once."""
     return max(int(config.current().working_bytes / 4 / 8), 1)
+
+
+def fused_on(device: Device | None, n_entries: int) -> bool:
+    """Whether a pass over so many entries should run in the kernels of `fused`."""
+    if n_entries < LEAST_FUSED_ENTRIES or config.current().backend != "native":
+        return False
+    return device is not None and device.library == "torch" and _has_triton(device)
+
+
+@cache
+def _has_triton(device: Device) -> bool:
+    """The kernels are for Hopper's float64 matrix instructions, and for Triton 3.6 or later."""
+    if device.place.type != "cuda" or not find_spec("triton"):
+        return False
+    try:
+        triton = import_module("triton")
+        with import_module("torch").cuda.device(device.place):
+            target = triton.runtime.driver.active.get_current_target()
+    except Exception as error:  # Triton builds its launcher with the machine's C compiler.
+        warn(f"Triton cannot start ({error}), so fastpca's passes on {device} are slower.")
+        return False
+    version = tuple(map(int, triton.__version__.split(".")[:2]))
+    return (target.backend, target.arch) == ("cuda", 90) and version >= (3, 6)
 
 
 class DeviceBackend:
@@ -121,7 +149,7 @@ class _Solved(Eigenpairs):
 
     def vectors(self, count: int) -> Array:
         count = min(count, self.all_vectors.shape[0])
-        return np.array(on_host(super().vectors(count)), order="C")
+        return np.require(on_host(super().vectors(count)), requirements=["C", "O"])
 
 
 class DeviceTotals(reference.Totals):

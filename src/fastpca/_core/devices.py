@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple, cast
 
@@ -9,6 +10,9 @@ import numpy as np
 
 from fastpca._core.errors import InvalidInputError
 from fastpca._core.types import Array, DType
+
+# NumPy gives an array of this size huge pages, so a copy to it spends far less on page faults.
+LARGE_BYTES = 2**22
 
 
 def namespace_of(array: Any) -> Any:
@@ -24,6 +28,11 @@ def type_name(array: Any) -> str:
     return str(array.dtype).rpartition(".")[2]
 
 
+@cache
+def _namespace(library: str) -> Any:
+    return import_module(library if "strict" in library else f"array_api_compat.{library}")
+
+
 class Device(NamedTuple):
     """A library, and its own object for the device."""
 
@@ -35,10 +44,8 @@ class Device(NamedTuple):
 
     @property
     def xp(self) -> Any:
-        if self.library == "array_api_strict":
-            return sys.modules[self.library]
         try:
-            return import_module(f"array_api_compat.{self.library}")
+            return _namespace(self.library)
         except ModuleNotFoundError as error:
             raise ModuleNotFoundError(
                 f"Arrays of {self} need fastpca's gpu extra: pip install array-api-compat."
@@ -70,8 +77,14 @@ class Device(NamedTuple):
         """The array as NumPy's. On a CPU it may share the memory of the argument."""
         if self.library == "torch":
             # A type that NumPy lacks is widened on the host, because Apple's GPUs have no float64.
-            has_twin = hasattr(np, type_name(array))
-            return (array if has_twin else array.detach().cpu().double()).numpy(force=True)
+            if not hasattr(np, name := type_name(array)):
+                return array.detach().cpu().double().numpy()
+            if self.is_host or array.nbytes < LARGE_BYTES:
+                return array.numpy(force=True)
+            sys.modules["torch"].from_numpy(out := np.empty(array.shape, name)).copy_(
+                array.detach()
+            )
+            return out
         if self.library == "cupy":
             return array.get()
         return np.array(np.from_dlpack(array, device="cpu"), order="C")
@@ -123,9 +136,12 @@ class Resident:
         xp = self.device.xp
         return Resident(xp.astype(self.values, getattr(xp, dtype.name), copy=copy), self.device)
 
-    def __getitem__(self, rows: slice | Array) -> "Resident":
-        """Some rows, chosen by a slice or by a mask."""
-        if isinstance(rows, slice):
+    def copy(self) -> "Resident":
+        return self.astype(self.dtype)
+
+    def __getitem__(self, rows: int | slice | Array) -> "Resident":
+        """One row, or those of a slice or a mask."""
+        if isinstance(rows, int | slice):
             return Resident(self.values[rows, :], self.device)
         chosen = self.device.put(np.flatnonzero(rows))
         return Resident(self.device.xp.take(self.values, chosen, axis=0), self.device)
@@ -141,11 +157,21 @@ class Resident:
             for index, row in enumerate(np.flatnonzero(rows).tolist()):
                 self.values[row, :] = values[index, :]
 
+    def _operand(self, other: Any) -> Any:
+        return float(other) if isinstance(other, float) else self.device.put(other)
+
     def __mul__(self, other: Any) -> "Resident":
-        return Resident(self.values * self.device.put(other), self.device)
+        return Resident(self.values * self._operand(other), self.device)
 
     def __add__(self, other: Any) -> "Resident":
-        return Resident(self.values + self.device.put(other), self.device)
+        return Resident(self.values + self._operand(other), self.device)
 
     def __sub__(self, other: Any) -> "Resident":
-        return Resident(self.values - self.device.put(other), self.device)
+        return Resident(self.values - self._operand(other), self.device)
+
+
+def contiguous(matrix: Any, dtype: DType) -> Any:
+    """As `np.ascontiguousarray`, except that a resident matrix stays where it is."""
+    if type(matrix) is Resident:
+        return matrix.astype(dtype, copy=False)
+    return np.ascontiguousarray(matrix, dtype)

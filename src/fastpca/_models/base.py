@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from fastpca._core.devices import Device, active, device_of, on_host
+from fastpca._core.devices import Device, Resident, active, device_of, on_host
 from fastpca._core.errors import InvalidInputError
 from fastpca._core.parameters import as_dtype, check_count
 from fastpca._core.progress import computation
@@ -65,6 +65,7 @@ class Estimator(compat.Transformer):
     _ALLOWS_NAN: ClassVar[bool] = False
     _USES_DEVICES: ClassVar[bool] = False
     _ARRAY_PARAMETERS: ClassVar[tuple[str, ...]] = ()  # Those that may be on a device.
+    _RESIDENT: ClassVar[tuple[str, ...]] = ()  # Fitted arrays that work on a device does not fetch.
     _MIGRATIONS: ClassVar[Migrations] = {1: compat.with_plain_settings}
     # These four are derived once for each class.
     _IS_FOREIGN: ClassVar[bool] = False  # True for a user's subclass.
@@ -325,7 +326,7 @@ class Estimator(compat.Transformer):
         if device is None:
             return (eager or work)(self if self._device is None else self._on_host(), table)
         with active(device):
-            found = (eager or work)(self._on_host(leave_large=True), table)
+            found = (eager or work)(self._on_host(None if table.is_at_hand else device), table)
             is_for_frame = method == "transform" and compat.frame_library(self)
             return np.asarray(found) if is_for_frame else device.put(found)
 
@@ -347,23 +348,31 @@ class Estimator(compat.Transformer):
         return device
 
     def _moved_to(self, device: Device | None) -> Self:
-        """Put the fitted arrays of this model, which is not yet published, on the device."""
+        """Put the public fitted arrays of this model, which is not yet published, on the device."""
         state = self.__dict__
         state.pop("_device", None)
         if device is not None:
             state["_device"] = device
             for name, rule in self._DECLARED.items():
-                if rule.dtype not in ("name", "label") and isinstance(state.get(name), np.ndarray):
+                is_moved = name.endswith("_") and rule.dtype != "name"
+                if is_moved and isinstance(state.get(name), np.ndarray):
                     state[name] = device.put(state[name])
         return self
 
-    def _on_host(self, *, leave_large: bool = False) -> Self:
-        """Itself, or a stand-in with NumPy's arrays, fetched anew so that edits take effect."""
+    def _on_host(self, works_on: Device | None = None) -> Self:
+        """Itself, or a stand-in with NumPy's arrays, fetched anew so that edits take effect.
+
+        For work on a device, the arrays that it can use there stay.
+        """
         state = self.__dict__
         if self._device is None and not any(map(device_of, map(state.get, self._ARRAY_PARAMETERS))):
             return self
-        left = self._shared() if leave_large else ()
-        fetched = {name: v if name in left else on_host(v) for name, v in state.copy().items()}
+        fetched, shared = state.copy(), self._shared()
+        for name, value in fetched.items():
+            if (device := device_of(value)) is None or (works_on and name in shared):
+                continue
+            stays = device == works_on and name in self._RESIDENT
+            fetched[name] = Resident(value, device) if stays else device.fetch(value)
         return holding(self, fetched)._moved_to(None)
 
     def to_host(self) -> Self:

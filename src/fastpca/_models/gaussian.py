@@ -195,15 +195,15 @@ class GaussianModel(PrincipalModel):
         matrix, components = self._centered(table, FLOAT64, unit)
         within, outside = matrix.distances(components, unit / np.where(along > 0, along, np.inf))
         if self._is_singular():
-            return np.full(len(within), -np.inf, self._result_dtype(table))
+            return np.full(table.shape[0], -np.inf, self._result_dtype(table))
 
         factors = self._all_column_factors()
         width = components.shape[1]
         log_volume = np.log(along).sum() - np.log(factors[factors > 0]).sum()
         if width > len(along):
-            within += outside * (unit / beyond) ** 2
+            within += outside * float((unit / beyond) ** 2)
             log_volume += (width - len(along)) * math.log(beyond)
-        scores = -within / 2 - log_volume - width / 2 * math.log(2 * math.pi)
+        scores = within * -0.5 - log_volume - width / 2 * math.log(2 * math.pi)
         return scores.astype(self._result_dtype(table), copy=False)
 
     def score(self, X: MatrixLike, y: object = None) -> float:

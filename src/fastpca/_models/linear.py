@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from fastpca import _backends
 from fastpca._backends.small import reciprocals
-from fastpca._core.devices import Device, device_of
+from fastpca._core.devices import Device, contiguous, device_of
 from fastpca._core.results import Decomposition, SolverReport
 from fastpca._core.types import FLOAT64, Array, DType, MatrixLike, split_mean
 from fastpca._models.base import Estimator
@@ -29,6 +29,12 @@ class LinearModel(OnnxMixin, Estimator):
     """
 
     _FITTED_MARK = "components_"
+    _RESIDENT = (
+        "components_",
+        "explained_variance_",
+        "explained_variance_ratio_",
+        "singular_values_",
+    )
     # False for robust and sparse fits, whose components are not the rows' singular vectors.
     _IS_PLAIN: ClassVar[bool] = True
     _KNOWS_LEFT_OVER: ClassVar[bool] = True  # False if `_left_over` is only an estimate.
@@ -84,8 +90,8 @@ class LinearModel(OnnxMixin, Estimator):
         cancelling = self._cancelling_columns if "explained_variance_" in self.__dict__ else None
         matrix = Operator(table, mean, remainder, factors, cancelling=cancelling)
         if (used := self._used_columns()) is None:
-            return matrix, np.ascontiguousarray(self.components_, dtype)
-        return matrix.select(used), np.ascontiguousarray(self.components_[:, used], dtype)
+            return matrix, contiguous(self.components_, dtype)
+        return matrix.select(used), contiguous(np.asarray(self.components_)[:, used], dtype)
 
     def _used_columns(self) -> Array | None:
         """The columns of positive weight, or None if that is all of them."""
@@ -274,10 +280,10 @@ class LinearModel(OnnxMixin, Estimator):
         if whitening is not None:
             whitening = np.where(whitening < np.inf, whitening, 0)
         scales = None if factors is None else reciprocals(factors, 1)
-        vectors, mean = np.ascontiguousarray(self.components_, dtype), self._mean_terms()[0]
+        vectors, mean = contiguous(self.components_, dtype), self._mean_terms()[0]
         if grid is not None and grid.land is not None:
             mean = grid.spread(np.zeros(len(grid), dtype) if mean is None else mean)
-            vectors = grid.spread(vectors, 0)
+            vectors = grid.spread(np.asarray(vectors), 0)
             scales = None if scales is None else grid.spread(scales, 1)
         return Operator(scores, None, None, whitening).project(vectors.T, scales, mean)
 

@@ -19,7 +19,7 @@ from fastpca._core.schedule import Cost, add
 from fastpca._core.slices import EVERYTHING, cut, runs
 from fastpca._core.types import FLOAT64, Arithmetic, Array, Block, DType
 from fastpca._operators.dense import SMALL_FLOPS, DenseBlocks, Terms, finish_scores
-from fastpca._operators.device import DeviceBlocks
+from fastpca._operators.fused import device_blocks
 from fastpca._operators.sparse import PANEL_VECTORS, SparseBlocks
 from fastpca._tables.base import Table
 from fastpca._tables.chunks import reduce_chunks, stack_chunks
@@ -28,7 +28,11 @@ from fastpca._tables.views import Selected
 
 T = TypeVar("T")
 
-BLOCKS = {"dense": DenseBlocks, "sparse": SparseBlocks, "device": DeviceBlocks}
+BLOCKS: dict[str, Callable[..., DenseBlocks]] = {
+    "dense": DenseBlocks,
+    "sparse": SparseBlocks,
+    "device": device_blocks,
+}
 # Longer float32 sums would lose more than the error bounds allow for.
 LONGEST_SINGLE_SUM = 4096
 NO_TERMS = Terms()
@@ -186,7 +190,9 @@ class Operator:
     ) -> Array:
         """``A @ vectors.T * factors + offsets``, in the precision of the vectors."""
         (n, d), table, count, precision = self.shape, self.table, len(vectors), vectors.dtype
-        if factors is not None and n > d:
+        if table.kind == "device" and offsets is not None:
+            offsets = table.backend.keep(offsets)  # A copy for each block would make the host wait.
+        if factors is not None and (n > d or table.kind == "device"):
             vectors, factors = (vectors * factors[:, None]).astype(precision, copy=False), None
         if count and (block := self._only_block(2 * count, precision)) is not None:
             out = np.empty((n, count), precision)
@@ -277,17 +283,19 @@ class Operator:
 
     def gram_products(self) -> Callable[[Array], Array]:
         """The function ``vectors @ A @ A.T``, in float64. Any mean must be the columns' own."""
-        if self.table.kind == "device" or self.table.is_chunked:
+        if self.table.is_chunked:
             return lambda vectors: self.project(self.back_project(vectors)).T
-        if self.table.kind == "dense":
-            return lambda vectors: self._on_chunks(DenseBlocks.gram_product, FLOAT64)(
-                self.table, self.roots, vectors
-            )
-        blocks = SparseBlocks(self.table, FLOAT64, self.terms.astype(FLOAT64), self.roots)
-        multiply = blocks.gram_products()
+        multiply: Callable[[Array], Array]
+        terms = self.terms.astype(FLOAT64)
+        if self.table.kind != "sparse":
+            blocks = BLOCKS[self.table.kind](self.table, FLOAT64, terms, self.roots)
+            multiply, reads = blocks.gram_product, 1
+        else:
+            multiply = SparseBlocks(self.table, FLOAT64, terms, self.roots).gram_products()
+            reads = 2
 
         def product(vectors: Array) -> Array:
-            self.passes += 2
+            self.passes += reads
             return multiply(vectors)
 
         return product
@@ -308,7 +316,10 @@ class Operator:
         return np.asarray(products), np.asarray(image)
 
     def distances(self, vectors: Array, weights: Array) -> tuple[Array, Array]:
-        """For each row, its weighted squared scores, and its squared distance from their span."""
+        """For each row, its weighted squared scores, and its squared distance from their span.
+
+        A device's results stay there.
+        """
         if (block := self._only_block(4 * len(vectors), FLOAT64)) is not None:
             within, beyond, is_finite = distances(
                 block, np.ascontiguousarray(vectors, FLOAT64), weights
@@ -322,8 +333,8 @@ class Operator:
             return blocks.is_finite(out[rows, 1])
 
         both = self.stack(fill, 2, _distance_cost(vectors), vectors=vectors, filled=True)
-        within, beyond = np.asarray(both).T.copy()
-        return within, beyond
+        columns = both.T.copy()
+        return columns[0], columns[1]
 
     def residual(self, vectors: Array) -> float:
         """The sum of squares of A outside the span of these orthonormal vectors."""

@@ -1,5 +1,6 @@
 """The blocks of an operator whose table is on a device. A pass waits for it once, at the end."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,13 @@ from fastpca._backends.device import SHORTEST_RUN, DeviceTotals, block_entries
 from fastpca._core.devices import Resident
 from fastpca._core.errors import NotFiniteError
 from fastpca._core.schedule import Cost, Schedule, add
-from fastpca._core.slices import EVERYTHING, Index, runs
+from fastpca._core.slices import EVERYTHING, Index, cut, runs
 from fastpca._core.types import FLOAT32, FLOAT64, Array, Block, DType
 from fastpca._operators.dense import DenseBlocks, Terms
 from fastpca._tables.base import Table
 from fastpca._tables.views import Selected
+
+COPYING = Cost(0, copies=True)
 
 
 class DeviceBlocks(DenseBlocks):
@@ -39,9 +42,13 @@ class DeviceBlocks(DenseBlocks):
 
     def schedule(self, cost: Cost, *, by_columns: bool = False) -> Schedule:
         n, d = self.table.shape[::-1] if by_columns else self.table.shape
-        across = max(d, cost.n_vectors, 1)
+        across = self._held_per_row(d, cost)
         height, run = max(block_entries() // across, 1), max(SHORTEST_RUN, 4 * across)
         return Schedule(1, [runs(0, n, height - height % run if height > run else height)])
+
+    def _held_per_row(self, length: int, cost: Cost) -> int:
+        """The float64 numbers that a block's work holds for each of its rows."""
+        return max(length, cost.n_vectors, 1)
 
     def as_array(self, result: Any) -> Any:
         return result if isinstance(result, np.ndarray) else Resident(result, self.device)
@@ -50,7 +57,7 @@ class DeviceBlocks(DenseBlocks):
         own = getattr(self.xp, (dtype or self.precision).name)
         return self.xp.empty((height, width), dtype=own, device=self.device.place)
 
-    def read(self, rows: Index, columns: slice = EVERYTHING) -> Any:
+    def filled(self, rows: Index, columns: slice = EVERYTHING) -> Any:
         """These entries of A, computed. They may be the user's own, so never write to them."""
         xp, (shift, remainder, scale, roots) = self.xp, self._held
         block = self._shifted.block_on(self.device, rows, columns)
@@ -66,49 +73,56 @@ class DeviceBlocks(DenseBlocks):
             block *= roots[rows][:, None]
         return block
 
-    filled = read
+    read = filled
 
     def _entries(self, rows: slice) -> Any:
         block = self.table.block_on(self.device, rows, EVERYTHING)
         return self.xp.astype(block, self.xp.float64, copy=False)
 
-    def scores(self, block: Any) -> Any:
-        return block @ self.vectors.T
+    def scores(self, block: Any, vectors: Any = None) -> Any:
+        return block @ (self.vectors if vectors is None else vectors).T
 
     def image(self, block: Any, scores: Any) -> Any:
         return scores.T @ block
 
     def normal_product(self, block: Any) -> Any:
-        return (self.vectors @ block.T) @ block
+        return self.image(block, self.scores(block))
 
     def products(self, scores: Any) -> Any:
         totals = DeviceTotals(scores.shape[1], True, self.device)
         totals.add_products(scores)
         return totals.product
 
-    def project(self, out: Any, rows: slice, factors: Array | None, offsets: Array | None) -> Any:
+    def project(self, out: Any, rows: slice, factors: Array | None, offsets: Any) -> Any:
+        """The operator has folded any factors into the vectors, and has the offsets here."""
         scores = self.scores(block := self.read(rows))
-        is_finite = self.xp.isfinite(self.xp.sum(scores if scores.shape[1] else block))
-        if factors is not None:
-            scores *= self._prepared(factors)
         if offsets is not None:
             scores += self._prepared(offsets)
         out[rows, :] = self.xp.astype(scores, out.dtype, copy=False)
-        return is_finite
+        return self._shows_no_nan(block, scores)
+
+    def _shows_no_nan(self, block: Any, scores: Any) -> Any:
+        """A NaN or an infinity among the entries is in both, so the smaller is summed."""
+        total = self.xp.sum(scores if 0 < scores.shape[1] < block.shape[1] else block)
+        return self.xp.abs(total) < math.inf
 
     def distances(self, rows: slice, weights: Array) -> tuple[Any, Any]:
-        xp, residual = self.xp, self.read(rows)
-        # A fixed number of projections costs less than asking the device whether more are needed.
-        for repeat in range(1 if self.vectors.shape[0] == residual.shape[1] else 4):
-            scores = self.scores(residual)
+        """As `small.distances`, whose test of each projection waits for the device."""
+        norms, residual = self.xp.linalg.vector_norm, self.filled(rows)
+        for repeat in range(6):
+            scores = residual @ self.vectors.T
             if not repeat:
-                within = xp.sum((scores * self._prepared(weights)) ** 2, axis=1)
+                within = norms(scores * self._prepared(weights), axis=1) ** 2
             residual = residual - scores @ self.vectors
-        return within, xp.sum(residual * residual, axis=1)
+            beyond = norms(residual, axis=1) ** 2
+            spans_all = self.vectors.shape[0] == residual.shape[1]
+            if spans_all or not norms(scores) ** 2 > 1e6 * self.xp.sum(beyond):
+                break
+        return within, beyond
 
     def mean_of(self, rows: Index, shares: Array | None) -> Array:
         """The mean of a few rows. Summed about one of them, it is exact for a constant column."""
-        block = self.read(rows)
+        block = self.filled(rows)
         shares = np.ones(block.shape[0]) if shares is None else shares
         first = block[0, :]
         mean = self.device.fetch(first + self._prepared(shares / shares.sum()) @ (block - first))
@@ -117,11 +131,15 @@ class DeviceBlocks(DenseBlocks):
         return mean
 
     def totals(self, products: bool, *_: Any, **__: Any) -> DeviceTotals:
-        totals, roots = DeviceTotals(self.table.shape[1], products, self.device), self._held[3]
-        self.schedule(Cost(0)).each(
-            lambda rows: totals.add_block(self.read(rows), None if roots is None else roots[rows])
-        )
+        totals = self._summed(products)
         totals.magnitudes = self._magnitudes(totals) + self.xp.abs(totals.sums)
+        return totals
+
+    def _summed(self, products: bool) -> DeviceTotals:
+        totals, roots = DeviceTotals(self.table.shape[1], products, self.device), self._held[3]
+        self.schedule(COPYING).each(
+            lambda rows: totals.add_block(self.filled(rows), cut(roots, rows))
+        )
         return totals
 
     def _magnitudes(self, totals: DeviceTotals) -> Any:
@@ -139,24 +157,37 @@ class DeviceBlocks(DenseBlocks):
 
     def gram(self) -> Array:
         totals = DeviceTotals(self.table.shape[0], True, self.device)
-        self.schedule(Cost(0), by_columns=True).each(
-            lambda columns: totals.add_products(self.read(EVERYTHING, columns).T)
+        self.schedule(COPYING, by_columns=True).each(
+            lambda columns: totals.add_products(self.filled(EVERYTHING, columns).T)
         )
         return totals.matrix()
+
+    def gram_product(self, vectors: Any) -> Any:
+        """The result stays on the device if the vectors are there."""
+        left = self._prepared(vectors).T
+
+        def of_columns(columns: slice) -> Any:
+            block = self.read(EVERYTHING, columns)
+            return self.scores(block, self.image(block, left))
+
+        schedule = self.schedule(Cost(0, 2 * len(vectors)), by_columns=True)
+        image = self.as_array(schedule.reduce(of_columns, add).T)
+        return image if isinstance(vectors, Resident) else np.asarray(image)
 
     def back_project(self, weights: Array) -> Array:
         held, out = self._prepared(weights), self.empty(len(weights), self.table.shape[1])
 
         def fill(columns: slice) -> None:
-            out[:, columns] = self.xp.astype(held @ self.read(EVERYTHING, columns), out.dtype)
+            image = self.image(self.read(EVERYTHING, columns), held.T)
+            out[:, columns] = self.xp.astype(image, out.dtype, copy=False)
 
-        self.schedule(Cost(0), by_columns=True).each(fill)
+        self.schedule(Cost(0, len(weights)), by_columns=True).each(fill)
         return self.device.fetch(out)
 
     def triangle(self) -> Array:
         with self.backend.solving(self.table):
-            triangle = self.schedule(Cost(0)).fold(
-                lambda so_far, rows, _: reference.extend_triangle(so_far, Block(self.read(rows))),
+            triangle = self.schedule(COPYING).fold(
+                lambda so_far, rows, _: reference.extend_triangle(so_far, Block(self.filled(rows))),
                 add,  # There is only one part, so nothing is merged.
             )
         return np.array(self.device.fetch(triangle), order="F")

@@ -130,7 +130,8 @@ def _iterations(
     if 2 * basis_rows(count, width) > min(n, d):
         return []
     step = _step_cost(n, d, count, width, dtype, layout)
-    in_float64 = layout._replace(is_converted=layout.is_converted or dtype == FLOAT32)
+    has_float32 = dtype == FLOAT32 and COSTS[layout.kind].has_float32
+    in_float64 = layout._replace(is_converted=layout.is_converted or has_float32)
     gram_step = _step_cost(n, d, count, width, FLOAT64, in_float64, on_gram=True)
     # A narrow block is for speed alone, so a long basis should be small beside the data.
     room = max(SMALL_BASIS_BYTES, layout.density * n * d * dtype.itemsize / 5)
@@ -144,7 +145,6 @@ def _iterations(
     reason = "few components of a large matrix"
     krylov = Attempt("krylov", reason, FLOAT64, budget, width, on_gram=on_gram)
     repeats = n > REPEATING_ROWS and layout.density * d <= REPEATING_ENTRIES
-    has_float32 = dtype == FLOAT32 and COSTS[layout.kind].has_float32
     return _by_precision(krylov, has_float32 and not (repeats or on_gram))
 
 

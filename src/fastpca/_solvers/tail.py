@@ -51,7 +51,7 @@ class Sketch:
     def __call__(self, vectors: Array) -> Array:
         image = self.product(vectors)
         if self.first is None:
-            self.first = np.array(vectors), np.array(image)
+            self.first = vectors.copy(), image.copy()
         return image
 
     def tail(self, vectors: Array, following: Array) -> Tail:
@@ -60,10 +60,10 @@ class Sketch:
         (probes, image), backend, known = self.first, self.backend, following.tolist()
 
         def tail(left_over: float) -> float:
-            outside = project_out(image, vectors, backend)[0]
+            outside = project_out(image, backend.keep(vectors), backend)[0]
             # Both sums share the luck of the draw, so their ratio is steadier than either.
-            squares = np.einsum("ij,ij", outside, outside)
-            total = np.einsum("ij,ij", outside, probes)
+            squares = backend.matmul(outside, outside.T).trace()
+            total = backend.matmul(outside, probes.T).trace()
             estimate = left_over * float(squares / total) if total > 0 else np.inf
             if not known:
                 return estimate

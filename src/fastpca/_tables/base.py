@@ -48,6 +48,7 @@ class Table(ABC):
     bytes: Array | None = None  # The whole table, if it is an array of bytes or booleans.
     n_stored = 0  # The number of entries that a sparse table stores.
     device: Device | None = None  # Where passes run, unless on the host.
+    is_device_array = False  # Whether `block_on` gives views of the user's array, and not copies.
     is_chunked = False  # Whether the rows must be fetched into memory by `chunks`.
     cluster: "Cluster | None" = None  # The chunks, if they are with Dask's workers.
     lies_by_columns = False  # Whether it is a file of whole columns, in which rows are scattered.

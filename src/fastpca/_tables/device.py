@@ -42,6 +42,7 @@ class DeviceTable(Table):
         self.device = self.home = device
         self.shape = tuple(values.shape)
         self.dtype = FLOAT32 if type_name(values) == "float32" else FLOAT64
+        self.is_device_array = type_name(values) in ("float32", "float64")
         if type_name(values) in ("int64", "uint64"):
             self.resolutions = np.zeros(self.shape[1])
 

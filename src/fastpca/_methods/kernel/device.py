@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fastpca._backends.device import block_entries
+from fastpca._backends.device import block_entries, fused_on
 from fastpca._core.devices import Device, Resident
 from fastpca._core.slices import EVERYTHING, Index, runs
-from fastpca._core.types import EPSILON, FLOAT64, Array, DType
+from fastpca._core.types import EPSILON, FLOAT64, Array, Block, DType
 from fastpca._methods.kernel import routines
 from fastpca._methods.kernel.matrix import KernelMatrix
 from fastpca._methods.kernel.pairwise import SymmetrizedTable
@@ -75,7 +75,13 @@ def _tile(formula: Formula, left: Any, right: Any, device: Device) -> Any:
         # With the norms as two more columns, one product gives the whole exponent.
         x, y = (xp.sum(side * side, axis=1, keepdims=True) for side in (left, right))
         left = xp.concat([left * (-2 * factor), x * factor, xp.ones_like(x)], axis=1)
-        tile = left @ xp.concat([right, xp.ones_like(y), y * factor], axis=1).T
+        right = xp.concat([right, xp.ones_like(y), y * factor], axis=1)
+        if offset <= 0.5 and fused_on(device, left.shape[0] * right.shape[0]):
+            from fastpca._backends import fused  # It needs Triton.
+
+            offsets = xp.full_like(y[:, 0], -offset)
+            return fused.product(Block(left), Block(right), exp=True, offsets=offsets)
+        tile = left @ right.T
     elif term == "product":
         tile = (left * factor) @ right.T
     else:
