@@ -182,10 +182,8 @@ class GaussianModel(PrincipalModel):
         """With a subclass's own precision, which need not have the model's form."""
         factors = self._all_column_factors()
         used, matrix = factors > 0, self._centered(table.on_host().in_memory(), FLOAT64)[0]
-        rows, precision = (
-            matrix.copy() / factors[used],
-            np.asarray(precision, FLOAT64)[used][:, used],
-        )
+        rows = matrix.copy() / factors[used]
+        precision = np.asarray(precision, FLOAT64)[np.ix_(used, used)]
         sign, log_size = np.linalg.slogdet(precision / (2 * math.pi))
         scores = (log_size if sign > 0 else -np.inf) - np.einsum("ij,ij->i", rows @ precision, rows)
         return (scores / 2).astype(self._result_dtype(table), copy=False)

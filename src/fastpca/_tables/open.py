@@ -50,7 +50,7 @@ def _refuse(X: Any) -> None:
 # Each returns a table, or None for input that is not its kind. The first to answer wins.
 KINDS: list[Callable[[Any], Table | None]] = [
     arrays.open_array,
-    lambda X: X if isinstance(X, Table) else None,
+    lambda X: X if isinstance(X, Table) else None,  # The patch opens some inputs itself.
     frames.open_frame,
     fields.open_field,
     bed.open_bed,
