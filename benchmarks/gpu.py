@@ -1,6 +1,7 @@
 """Fits on a GPU beside scikit-learn's array API mode and torch.pca_lowrank, with their errors.
 
-An error is the worst multiple of what the accuracy contract allows, so at most 1 meets it.
+An error is the worst multiple of what the accuracy contract allows, so at most 1 meets it. A second
+table has the maps of the fitted linear models.
 """
 
 import argparse
@@ -23,6 +24,9 @@ POWERS = (7, 10, 15, 20, 30, 45, 70)
 WORKLOADS = {
     "tall": (1_000_000, 768, 50),
     "large": (50_000, 20_000, 20),
+    "wide": (2_000, 200_000, 20),
+    "all": (100_000, 2_048, None),
+    "small": (1_000, 50, 5),
     "kernel": (50_000, 64, 10),
 }
 
@@ -39,7 +43,7 @@ def factors(n, d, device):
 def timed(call, device):
     """The best of a few calls after the first, unless that takes long."""
     seconds = []
-    while len(seconds) < 6 and sum(seconds) < 5:
+    while len(seconds) < 12 and sum(seconds[1:]) < 0.5:
         torch.get_device_module(device).synchronize()
         start, result = time.perf_counter(), call()
         torch.get_device_module(device).synchronize()
@@ -64,8 +68,8 @@ def judge(product, exact):
 
 
 def exact_values(product, size, k, device):
-    basis = torch.randn(8 * k, size, dtype=torch.float64, device=device)
-    for _ in range(20):
+    basis = torch.randn(min(8 * k, size), size, dtype=torch.float64, device=device)
+    for _ in range(20 if len(basis) < size else 1):
         basis = torch.linalg.qr(product(basis).T).Q.T
     return torch.linalg.eigvalsh(product(basis) @ basis.T).flip(0)[:k]
 
@@ -82,9 +86,10 @@ def linear_contenders(X, k):
     theirs = partial(fit, sklearn.decomposition.PCA, random_state=0)
     randomized = partial(theirs, svd_solver="randomized", power_iteration_normalizer="QR")
     yield "fastpca", [("", partial(fit, fastpca.PCA))]
-    yield "scikit-learn covariance_eigh", [("", partial(theirs, svd_solver="covariance_eigh"))]
-    if X.shape[1] < 5000:
-        yield "scikit-learn full", [("", partial(theirs, svd_solver="full"))]
+    for solver in ["covariance_eigh"] * (len(X) > X.shape[1]) + ["full"] * (min(X.shape) < 5000):
+        yield f"scikit-learn {solver}", [("", partial(theirs, svd_solver=solver))]
+    if k == min(X.shape):
+        return
     yield "scikit-learn randomized", [(p, partial(randomized, iterated_power=p)) for p in POWERS]
     yield "torch.pca_lowrank", [(p, partial(low_rank, p)) for p in (2, *POWERS)]
 
@@ -113,9 +118,14 @@ def kernel_contenders(X, k):
     yield "torch.pca_lowrank", [(p, partial(low_rank, p)) for p in (2, *POWERS)]
 
 
-def run(name, device, shrink):
+def workload(name, device, shrink):
     n, d, k = WORKLOADS[name]
-    X = factors(n // shrink, d // shrink if d > 5000 else d, device)
+    X = factors(*(side // shrink if side > 1000 else side for side in (n, d)), device)
+    return X, k or min(X.shape)
+
+
+def run_fits(name, device, shrink):
+    X, k = workload(name, device, shrink)
     A = X.double() - X.double().mean(dim=0)
     if name == "kernel":
         A = torch.cdist(A, A).square_().mul_(-GAMMA).exp_()
@@ -133,9 +143,24 @@ def run(name, device, shrink):
                 continue
             seconds, result = timed(call, device)
             label = f"{who}, {rounds} iterations" if rounds else who
-            print(f"| {name} | {label} | {seconds * 1e3:,.0f} | {error(*result):.2g} |", flush=True)
+            print(f"| {name} | {label} | {seconds * 1e3:,.1f} | {error(*result):.2g} |", flush=True)
             if error(*result) <= 1:
                 break
+
+
+def run_maps(name, device, shrink):
+    X, k = workload(name, device, shrink)
+    solver = "covariance_eigh" if X.shape[1] < 5000 else "randomized"
+    theirs = sklearn.decomposition.PCA(k, svd_solver=solver, power_iteration_normalizer="QR")
+    models = fastpca.PCA(k).fit(X), theirs.fit(X)
+    calls = [("transform", X), ("transform", X[:1]), ("inverse_transform", theirs.transform(X))]
+    # scikit-learn's likelihoods form a square matrix of the columns.
+    calls += [("score_samples", X)] * (X.shape[1] < 5000)
+    cells = []
+    for method, given in calls:
+        times = (timed(partial(getattr(model, method), given), device)[0] for model in models)
+        cells.append(" / ".join(f"{seconds * 1e3:.3g}" for seconds in times))
+    print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
@@ -147,4 +172,9 @@ if __name__ == "__main__":
     sklearn.set_config(array_api_dispatch=True)
     print("| Workload | Method | ms | Error |\n|---|---|--:|--:|")
     for name in options.names:
-        run(name, options.device, options.shrink)
+        run_fits(name, options.device, options.shrink)
+    print("\n| ms, fastpca / scikit-learn | transform | one row | inverse | score_samples |")
+    print("|---|--:|--:|--:|--:|")
+    for name in options.names:
+        if name != "kernel":
+            run_maps(name, options.device, options.shrink)
