@@ -172,6 +172,7 @@ BAD_DATA = {
     "decimal commas": (misread("a;b\n1;2,5\n2;3,5", sep=";"), ValueError, "'b'.*decimal=','"),
     "decimal commas, list": ([[1, "2"], [2, "-1.234,5"]], ValueError, "column 1.*decimal=','"),
     "decimal commas, text": (np.array([["1", "2,5"]] * 2), ValueError, "column 1.*decimal=','"),
+    "printed vectors": (misread("e\n[0.5 1.]\n[2. 3.]"), ValueError, "'e'.*vectors.*into text"),
     "decimal commas, polars": (pl.DataFrame(table(c=["1", None, "2,5"])), ValueError, "decimal_c"),
     "semicolons": (misread("a;b\n1;2\n2;3"), ValueError, "wrong separator.*sep=';'"),
     "semicolons and commas": (misread("a;b\n1,5;2,5\n2,5;3,5"), ValueError, "sep=';'.*decimal"),

@@ -29,7 +29,7 @@ class RobustPCA(PrincipalModel):
     ----------
     alpha : float, default=1.0
         Multiplies the weight that theory gives: 1 / sqrt(max(n_samples, n_features)), or more if
-        cells are unobserved. Less lowers the rank, and leaves more cells to `sparse_`.
+        cells are unobserved. Less lowers the rank.
     tol : float, default=1e-7
         Pursuit stops when the parts add up to the data within this share of the low-rank one,
         not counting its first component. Any noise is taken to be at least that large.

@@ -8,6 +8,7 @@ from fastpca._core.errors import warn
 
 _SEPARATORS = {";": "semicolons", "\t": "tabs", "|": "bars", ",": "commas", " ": "spaces"}
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?[\d.]*,\d+([eE][-+]?\d+)?\s*")
+_PRINTED_VECTOR = re.compile(r"\[\s*[-+]?\d")
 # What pandas, Polars and Arrow call an index with no name that was saved to CSV (once or twice)
 # or to Parquet.
 _SAVED_INDEX = frozenset(("Unnamed: 0", "Unnamed: 0.1", "", "__index_level_0__"))
@@ -21,6 +22,11 @@ def cure_for_text(texts: Iterable[str], n_columns: int) -> str | None:
                 f"{text!r} looks like a number with a decimal comma. Read the file with "
                 "decimal=',' in pandas or decimal_comma=True in Polars, or with thousands=',' if "
                 "the comma groups digits."
+            )
+        if _PRINTED_VECTOR.match(text):
+            return (
+                "It holds vectors that were turned into text, as CSV files and Dask's frames do "
+                "to a column of lists. Pass the vectors as the rows of a 2D array."
             )
         for separator in _SEPARATORS if n_columns == 1 else ():
             if separator in text.strip():
