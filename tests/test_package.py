@@ -8,7 +8,7 @@ import pickletools
 import re
 import subprocess
 import sys
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -112,14 +112,13 @@ def test_an_unknown_setting_is_named():
 
 
 def test_a_context_is_private_and_ends():
-    before, seen = fastpca.get_config(), []
-    with fastpca.config_context(n_threads=5):
-        fastpca.set_config(working_memory=7)
-        assert fastpca.get_config() == before | {"n_threads": 5, "working_memory": 7}
-        other = threading.Thread(target=lambda: seen.append(fastpca.get_config()))
-        other.start()
-        other.join()
-    assert seen == [before] == [fastpca.get_config()]
+    with ThreadPoolExecutor(1) as other:
+        before = other.submit(fastpca.get_config).result()
+        with fastpca.config_context(n_threads=5):
+            fastpca.set_config(working_memory=7)
+            assert fastpca.get_config() == before | {"n_threads": 5, "working_memory": 7}
+            assert other.submit(fastpca.get_config).result() == before
+    assert fastpca.get_config() == before
 
 
 FRAME = pd.DataFrame({"a": [1.0, 2, 4, 8], "b": [3.0, 1, 2, 2], "c": [0.0, 5, 1, 1]})
@@ -261,6 +260,8 @@ PAGES.remove(ROOT / "docs" / "recipes.md")  # ci/recipes runs it, with the libra
 
 
 def assert_examples_run(text, name):
+    if "polars as pl" in text:
+        pytest.importorskip("polars")  # Free-threaded Python has no wheel of it.
     examples = doctest.DocTestParser().get_doctest(text, {}, name, None, 0)
     failed, attempted = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples)
     assert (failed, attempted > 0) == (0, True)

@@ -112,6 +112,9 @@ def set_config(**options: Any) -> None:
 def config_context(**options: Any) -> Iterator[None]:
     """Change options within a ``with`` block, for the calling thread or task only.
 
+    On free-threaded Python, a thread that starts within the block inherits its options, as it does
+    every context variable.
+
     Parameters
     ----------
     **options

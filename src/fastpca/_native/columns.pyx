@@ -1,5 +1,6 @@
 """Reading input: frames' buffers, half precision, Python's numbers, and some sparse columns."""
 
+cimport cython
 cimport numpy as cnp
 from cpython.float cimport PyFloat_AsDouble, PyFloat_Check
 from cpython.long cimport PyLong_AsLongLongAndOverflow
@@ -330,6 +331,7 @@ def unbox_objects(cnp.ndarray block not None):
     return out
 
 
+@cython.boundscheck(True)  # Without the GIL, another thread could change a list meanwhile.
 def unbox_rows(rows):
     """Equal lists or tuples of plain numbers as float64 or int64, and anything else as None."""
     if not rows or type(rows[0]) not in (list, tuple):

@@ -56,10 +56,13 @@ numpy_headers = meson.get_external_property(
 # On Windows the C library has the mathematical functions.
 libm = is_windows ? [] : meson.get_compiler('c').find_library('m')
 
+# The only state that calls of the modules share is a list of spare scratch, and a list locks itself.
+needs_no_gil = ['-X', 'freethreading_compatible=True']
+
 # Cython's support code for memoryviews is compiled once, into `_cyutility`, not into each module.
 cyutility = custom_target(
   output: '_cyutility.c',
-  command: meson.get_compiler('cython').cmd_array() + ['-3', '--generate-shared=@OUTPUT@'],
+  command: meson.get_compiler('cython').cmd_array() + ['-3', '--generate-shared=@OUTPUT@'] + needs_no_gil,
 )
 
 modules = {
@@ -90,7 +93,7 @@ foreach name, extras : modules
       '--module-name', 'fastpca._native.' + name,
       '--shared', 'fastpca._native._cyutility',
       '-X', 'boundscheck=False,wraparound=False,cdivision=True',
-    ],
+    ] + needs_no_gil,
     limited_api: '3.11',
     install: true,
     subdir: 'fastpca/_native',
