@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial, wraps
 from pathlib import Path
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -242,6 +243,8 @@ def call(limit: int, function: Callable[..., T], *args: Any) -> T:
         finally:
             turns.leave(thread)
     except BaseException:
+        with suppress(RuntimeError):  # On Python 3.14 it can also strand the lock of a `with`.
+            turns.lock.release()
         turns.leave(thread)
         raise
 
