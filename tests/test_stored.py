@@ -3,13 +3,13 @@
 import io
 import sys
 import threading
+from functools import partial
+from itertools import pairwise
 
-import anndata
-import h5py
 import numpy as np
 import pytest
 import scipy.sparse as sp
-import zarr
+from libraries import anndata, h5py, zarr
 from numpy.testing import assert_allclose
 from oracle import assert_exact, assert_same_fit, peak_bytes, with_spectrum
 
@@ -166,16 +166,66 @@ def test_only_the_calling_thread_reads(model, shape, monkeypatch, rng):
     assert_allclose(found[: len(X)], model.inverse_transform(scores), atol=1e-8)
 
 
+# With little memory, a read takes up to 655 rows of 10 float64.
+HEIGHTS = (100, 400, 1, 599, 1000, 300, 300, 300)
+ALIGNED_STOPS = [501, 1100, 1755, 2400, 3000]
+
+
+class RectilinearRows(Rows):
+    """It describes its chunks as a rectilinear Zarr array does."""
+
+    def __init__(self, X):
+        self.X, self.shape, self.read_chunk_sizes, self.reads = X, X.shape, (HEIGHTS, (10,)), []
+
+    @property
+    def chunks(self):
+        raise NotImplementedError
+
+
 @little_memory
-def test_chunks_of_several_heights(rng):
-    class Rectilinear:
-        shape, __getitem__ = (X := rng.standard_normal((3000, 10))).shape, X.__getitem__
+@pytest.mark.parametrize(
+    "kind",
+    [RectilinearRows, partial(Rows, chunks=(HEIGHTS, 10))],
+    ids=["as in Zarr", "as in xarray"],
+)
+def test_reads_align_with_chunks_of_several_heights(kind, rng):
+    X = with_spectrum((3000, 10), "power law", rng)
+    assert_exact(PCA(2).fit(rows := kind(X)), X)
+    assert rows.reads == list(pairwise([0, *ALIGNED_STOPS]))
 
-        @property
-        def chunks(self):
-            raise NotImplementedError  # As Zarr does.
 
-    assert_exact(PCA(2).fit(Rectilinear()), Rectilinear.X)
+@little_memory
+@pytest.mark.parametrize("heights", [(100, 200), (2000, 2000, 5), (0, 3000, 0)], ids=str)
+def test_heights_that_are_out_of_date(heights, rng):
+    """A slice of a DataArray keeps those of the whole."""
+    X = with_spectrum((3000, 10), "power law", rng)
+    assert_exact(PCA(2).fit(Rows(X, chunks=(heights, 10))), X)
+
+
+@pytest.fixture
+def _rectilinear_chunks():
+    pytest.importorskip("zarr", minversion="3.2")  # It needs Python 3.12.
+    with zarr.config.set({"array.rectilinear_chunks": True}):
+        yield
+
+
+@little_memory
+@pytest.mark.parametrize(
+    "grid",
+    [{"chunks": [HEIGHTS, (4, 6)]}, {"chunks": (50, 2), "shards": [(100, 900, 2000), (4, 6)]}],
+    ids=["chunks", "shards"],
+)
+@pytest.mark.usefixtures("_rectilinear_chunks")
+def test_rectilinear_zarr(grid, rng):
+    X = with_spectrum((3000, 10), "power law", rng, 1)
+    stored = zarr.create_array({}, shape=X.shape, dtype=X.dtype, **grid)
+    stored[:] = X
+    for kind in (PCA, IncrementalPCA):
+        scores = (model := kind(3)).fit_transform(stored)
+        assert_exact(model, X)
+        assert_allclose(scores, model.transform(X), atol=1e-9)
+    stops = [rows.stop for rows, _ in open_table(stored).chunks()]
+    assert stops == ([650, 1300, 1950, 2600, 3000] if "shards" in grid else ALIGNED_STOPS)
 
 
 @little_memory
@@ -244,6 +294,8 @@ def test_a_bar_shows_only_for_long_work_on_a_terminal(
     work, delay, stream, progress, shows, monkeypatch, rng
 ):
     monkeypatch.setattr(_progress, "DELAY_SECONDS", delay)
+    # Only the calling thread draws, and a helper might take every block of work this short.
+    monkeypatch.setattr("fastpca._core.threads._Pool.call", lambda *_: None)
     monkeypatch.setattr("sys.stderr", stderr := stream())
     with fastpca.config_context(progress=progress, working_memory=8):
         work(rng.standard_normal((20_000, 20)))

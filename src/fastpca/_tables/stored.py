@@ -1,7 +1,9 @@
 """Data that can only be read by slices of rows: HDF5, Zarr, backed AnnData and their like."""
 
-from collections.abc import Generator
+from bisect import bisect_right
+from collections.abc import Generator, Sequence
 from functools import cached_property
+from itertools import accumulate
 from numbers import Integral
 from typing import Any
 
@@ -41,9 +43,9 @@ class StoredTable(Table):
         self.file = file
         self.shape = tuple(map(int, file.shape))
         self._working = working_bytes()
-        self._alignment = _chunk_height(file)
+        self._edges = _chunk_edges(file, self.shape[0])
         stored = getattr(getattr(file, "dtype", None), "itemsize", 8)
-        self._kept = [self._fetch(0, self._height(stored * self.shape[1], AMPLE_BYTES))]
+        self._kept = [self._fetch(0, self._stop(0, stored * self.shape[1], AMPLE_BYTES))]
         first = self._kept[0]
         self.dtype, self.resolution, self.kind = first.dtype, first.resolution, first.kind
         self.column_labels, self.resolutions = first.column_labels, first.resolutions
@@ -56,21 +58,19 @@ class StoredTable(Table):
     def header(self) -> Any:
         return None if self._kept[0].header is None else self.file
 
-    def _height(self, row_bytes: float, wanted_bytes: float) -> int:
-        """The rows to read at once: a multiple of the file's own chunks, if one of those fits."""
-        most = max(int(self._working / CHUNKS_IN_MEMORY / row_bytes), 1)
-        if most < self._alignment:
-            return most
-        units = int(min(wanted_bytes / row_bytes, most) / self._alignment)
-        return max(units, 1) * self._alignment
+    def _stop(self, first: int, row_bytes: float, wanted_bytes: float) -> int:
+        """Where a read ends: on an edge of the file's own chunks, if the next one is in reach."""
+        edges, n = self._edges, self.shape[0]
+        farthest = min(first + max(int(self._working / CHUNKS_IN_MEMORY / row_bytes), 1), n)
+        if (wanted := min(first + wanted_bytes / row_bytes, farthest)) == n:
+            return n
+        edge = max(bisect_right(edges, wanted) - 1, bisect_right(edges, first))
+        return min(edges[edge], farthest)
 
     def _open(self, rows: slice) -> Table:
         return registry.open_chunk(self.file[rows])
 
-    def _fetch(self, first: int, height: int) -> Table:
-        last = min(first + height, self.shape[0])
-        if last < self.shape[0] and last - last % self._alignment > first:
-            last -= last % self._alignment
+    def _fetch(self, first: int, last: int) -> Table:
         chunk = self._open(slice(first, last))
         if chunk.shape != (last - first, self.shape[1]):
             raise ValueError(
@@ -88,7 +88,7 @@ class StoredTable(Table):
             row_bytes = max(row_bytes, self.shape[1] * (self.dtype.itemsize + 4) / MOST_GROWTH)
         ample = max(AMPLE_BYTES, AMPLE_ROWS * row_bytes)
         wanted = min(ample, MOST_GROWTH * row_bytes * chunk.shape[0])
-        return self._fetch(first, self._height(row_bytes, wanted))
+        return self._fetch(first, self._stop(first, row_bytes, wanted))
 
     def chunks(self) -> Generator[tuple[slice, Table], None, None]:
         self._passes += 1
@@ -125,13 +125,17 @@ class StoredTable(Table):
         return self._fetch(0, self.shape[0])
 
 
-def _chunk_height(file: Any) -> int:
-    """The rows in each of the file's own chunks, or 1 if they have no one height."""
+def _chunk_edges(file: Any, n_rows: int) -> Sequence[int]:
+    """The rows where the file's own chunks start, then one past the end. If it has none, all do."""
     try:
-        chunks = file.chunks
-    except (AttributeError, NotImplementedError):  # Zarr raises the second if the heights vary.
-        return 1
-    return int(chunks[0]) if isinstance(chunks, tuple) and isinstance(chunks[0], Integral) else 1
+        chunks = getattr(file, "chunks", None)
+    except NotImplementedError:  # A rectilinear Zarr array, whose chunks differ in height.
+        chunks = getattr(file, "read_chunk_sizes", None)
+    heights = chunks[0] if isinstance(chunks, tuple) else None
+    if isinstance(heights, tuple):
+        return [*(edge for edge in accumulate(heights, initial=0) if edge < n_rows), n_rows]
+    height = int(heights) if isinstance(heights, Integral) else 1
+    return range(0, n_rows + height, height)
 
 
 def _placed(chunk: Table) -> tuple[slice, Table]:
