@@ -82,9 +82,11 @@ def in_container(model: Any, X: Any, scores: Any) -> Any:
     is_set = "_sklearn_output_config" in model.__dict__
     if not is_set and get_config()["transform_output"] == "default":
         return scores  # The usual case takes no further calls, which one row would feel.
-    if is_data_array(X) and frame_library(model) == "pandas":
-        X = X[X.dims[0]].to_series()  # For the samples' index.
-    return scores if frame_library(model) is None else _Wrapped.transform(model, X, scores)
+    if (library := frame_library(model)) == "pandas":
+        # For the samples' index, which scikit-learn 1.6 takes only from a DataFrame.
+        X = X[X.dims[0]].to_series() if is_data_array(X) else X
+        X = X.to_frame() if hasattr(type(X), "to_frame") else X
+    return scores if library is None else _Wrapped.transform(model, X, scores)
 
 
 def with_plain_settings(state: State) -> State:
