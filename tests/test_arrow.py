@@ -7,11 +7,11 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
+from libraries import pl
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import assert_exact
 
@@ -120,6 +120,7 @@ def test_every_estimator_takes_a_file_and_a_stream(model, X, tmp_path):
 
 @pytest.mark.usefixtures("little_memory")
 def test_diagnostics_and_set_output(X, tmp_path):
+    pytest.importorskip("polars")
     given, plain = FILES["file"](arrow_table(X), tmp_path), PCA(2).fit(X)
     model = PCA(2).set_output(transform="polars").fit(given)
     assert_allclose(model.transform(given)["pca1"], plain.transform(X)[:, 1])
@@ -274,6 +275,7 @@ def test_exported_memory_is_released(X):
 
 
 def test_pyarrow_is_not_needed(backend):
+    pytest.importorskip("polars")
     script = f"""if True:
         import sys
         sys.modules["pyarrow"] = None

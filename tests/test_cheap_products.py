@@ -1,10 +1,10 @@
 """Products in int16, bytes and float32: their routines, their error model and the fits on them."""
 
-import h5py
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings, strategies as st
+from libraries import h5py
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import (
     REPEATING,

@@ -49,7 +49,8 @@ def test_labels_reach_tables_and_plots_and_are_stored(columns, first, tmp_path):
     copies = pickle.loads(pickle.dumps(model)), saved_and_loaded(model, tmp_path), model.truncate(1)
     for each in (model, *copies):
         for table in (diagnostics.correlations(each), diagnostics.varimax(each).communalities):
-            pd.testing.assert_index_equal(table.index, columns, exact=False)
+            assert table.index.equals(columns)
+            assert table.index.names == columns.names
         assert_allclose(each.transform(IRIS), each.transform(X))
 
 

@@ -191,6 +191,7 @@ def test_frames_by_set_output_keep_the_index(rng):
     frame = pd.DataFrame(rng.random((30, 3)), range(100, 130))
     model, data = PCA(2).set_output(transform="pandas"), dd.from_pandas(frame, npartitions=4)
     pd.testing.assert_frame_equal(model.fit_transform(data), model.fit_transform(frame))
+    pytest.importorskip("polars")
     assert model.set_output(transform="polars").transform(data).columns == ["pca0", "pca1"]
 
 
@@ -328,7 +329,7 @@ class TestOnWorkers:
 
     @pytest.mark.skipif(sys.platform == "win32", reason="no SIGKILL")
     @pytest.mark.parametrize("backend", [fastpca.get_config()["backend"]], indirect=True)
-    def test_a_worker_killed_in_mid_fit(self, on_workers, tmp_path):
+    def test_a_worker_killed_in_mid_fit(self, client, tmp_path):
         X = da.random.default_rng(0).normal(5, np.arange(1, 21), (40_000, 20), chunks=(500, 20))
         mark = tmp_path / "killed"
 
@@ -338,8 +339,12 @@ class TestOnWorkers:
                 os.kill(os.getpid(), signal.SIGKILL)
             return block
 
-        expected = fastpca.decompose(X, 5)
-        found = fastpca.decompose(X.map_blocks(die_once, meta=np.empty((0, 0))), 5)
+        # The new worker is sent Dask's settings, so they must not hold the client. Closing a
+        # cluster whose worker is not back can hang.
+        with client.as_current(), dask.config.set(scheduler="distributed"):
+            expected = fastpca.decompose(X, 5)
+            found = fastpca.decompose(X.map_blocks(die_once, meta=np.empty((0, 0))), 5)
+            client.wait_for_workers(2, 120)
         assert mark.exists()
         assert_array_equal(found.components, expected.components)
         assert_array_equal(found.singular_values, expected.singular_values)

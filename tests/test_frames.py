@@ -5,10 +5,10 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 import scipy.sparse
+from libraries import pl
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import peak_bytes
 
@@ -93,7 +93,7 @@ def test_a_frame_is_not_copied_beyond_working_memory(form, backend, rng):
     assert_allclose(model.singular_values_, expected)
 
 
-@pytest.mark.parametrize("form", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("form", [pd.DataFrame, lambda data: pl.DataFrame(data), pa.table])
 @pytest.mark.parametrize("n", [20, 300])
 def test_a_copy_never_rounds_large_integers(form, n, rng):
     X = rng.integers(0, 50, (n, 400))

@@ -281,7 +281,8 @@ def test_stored_models_and_projectors(code, dtype, backend, tmp_path):
 
 @pytest.mark.parametrize(("code", "dtype"), [(np.nan, "f4"), (-999.9, "f4"), (9, "i8"), (-1, "i1")])
 def test_onnx(code, dtype):
-    onnxruntime, skl2onnx = pytest.importorskip("onnxruntime"), pytest.importorskip("skl2onnx")
+    onnxruntime = pytest.importorskip("onnxruntime")
+    skl2onnx = pytest.importorskip("skl2onnx", exc_type=ImportError)
     X = genotypes(50, 30, code, dtype)
     model = PCA(3, missing_values=code, feature_weight=np.arange(30) > 0).fit(X)
     session = onnxruntime.InferenceSession(skl2onnx.to_onnx(model, X[:1]).SerializeToString())

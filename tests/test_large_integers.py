@@ -4,9 +4,9 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import scipy.sparse as sp
+from libraries import pl
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 

@@ -3,11 +3,11 @@
 import pickle
 
 import dask.array as da
-import h5py
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from libraries import h5py
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 

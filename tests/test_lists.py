@@ -5,9 +5,9 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
+from libraries import pl
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import assert_exact, peak_bytes
 

@@ -17,7 +17,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import fastpca
 from fastpca import PCA
 
-onnxruntime, skl2onnx = pytest.importorskip("onnxruntime"), pytest.importorskip("skl2onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
+skl2onnx = pytest.importorskip("skl2onnx", exc_type=ImportError)  # It can lag behind scikit-learn.
 
 VALUES = np.random.default_rng(0).random((60, 5)) @ np.triu(np.ones((5, 5))) * 20
 FRAME = pd.DataFrame(VALUES, columns=["a", "b", "size (cm)", "4th", "e"])

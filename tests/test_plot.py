@@ -250,8 +250,8 @@ def test_labels_stay_inside_the_axes_and_off_each_other(size, dpi):
     ax = Figure(layout="constrained").subplots()
     plot.biplot(PCA(2, standardize=True).fit(X), X, SPECIES.to_numpy()[::3], labels=True, ax=ax)
     ax.figure.draw_without_rendering()
-    ax.figure.set(size_inches=size, dpi=dpi)
     ax = pickle.loads(pickle.dumps(ax))
+    ax.figure.set(size_inches=size, dpi=dpi)  # A pickle would not keep the dpi.
     ax.figure.draw_without_rendering()
     boxes = [text.get_window_extent() for text in ax.texts]
     assert [box.count_overlaps(boxes) for box in boxes] == [1] * 54

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from hypothesis import given, settings, strategies as st
+from libraries import pl
 from numpy.linalg import slogdet
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import assert_same_fit, peak_bytes

@@ -8,9 +8,9 @@ import sys
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import scipy.sparse
+from libraries import pl
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import (
     CONTRACT,

@@ -3,8 +3,6 @@
 import inspect
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 import sklearn
 import sklearn.decomposition
@@ -74,8 +72,9 @@ def test_the_same_answers(k, whiten):
         assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-9, err_msg=name)
 
 
-@pytest.mark.parametrize(("library", "frame"), [("pandas", pd.DataFrame), ("polars", pl.DataFrame)])
-def test_names_and_set_output(library, frame):
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_names_and_set_output(library):
+    frame = pytest.importorskip(library).DataFrame
     X = frame({"a": [1.0, 2.0, 4.0], "b": [3, 1, 2]})
     model = PCA().set_output(transform=library)
     for scores in (model.fit_transform(X), clone(model).fit(X).transform(X)):

@@ -9,10 +9,10 @@ from pathlib import Path
 import array_api_strict
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 import scipy.sparse as sp
+from libraries import pl
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastpca
