@@ -1,6 +1,6 @@
 project(
   'fastpca',
-  version: '0.1.0',
+  version: '0.3.0',
   license: 'MIT',
   meson_version: '>=1.4',
   default_options: {
