@@ -216,6 +216,17 @@ def test_the_patch_keeps_float32_where_scikit_learn_does(name, kind, patched):
     assert dtypes(getattr(module, name)) == dtypes(THEIRS[name])
 
 
+@pytest.mark.parametrize("k", [None, 3])
+@pytest.mark.parametrize("batch_size", [None, 21])
+def test_a_patched_stream_keeps_float32_for_one_batch(k, batch_size, patched):
+    def dtypes(library):
+        model, rows = library(k, batch_size=batch_size), X.astype(np.float32)
+        found = [model.partial_fit(rows).components_.dtype for _ in range(2)]
+        return found + [model.fit_transform(rows[:n]).dtype for n in range(19, 26)]
+
+    assert dtypes(module.IncrementalPCA) == dtypes(THEIRS["IncrementalPCA"])
+
+
 def test_widening_keeps_the_values_the_labels_and_a_chosen_dtype(patched):
     single = FRAME.astype(np.float32)[::-1]
     expected = abs(THEIRS["PCA"](2).fit_transform(single.astype(float)))

@@ -85,11 +85,24 @@ def _widens(model: Any, method: str, X: Any) -> bool:
     """Whether scikit-learn would fit in float64 even if X holds float32."""
     if "fit" not in method or model.dtype is not None:
         return False
-    if type(model) is IncrementalPCA:  # It does from the second batch on.
-        return method in FITS and not are_batches(X)
-    # PCA sees float32 only in NumPy's dtypes, and so not in a tensor, a list or a Polars frame.
+    # These two see float32 only in NumPy's dtypes, and so not in a tensor, a list or a Polars frame.
     is_typed = isinstance(getattr(X, "dtype", None), np.dtype) or hasattr(X, "iloc")
-    return type(model) is PCA and not is_typed
+    if type(model) is not IncrementalPCA:
+        return type(model) is PCA and not is_typed
+    if method not in FITS or are_batches(X):
+        return False
+    return not is_typed or _has_second_batch(model, method, getattr(X, "shape", ()))
+
+
+def _has_second_batch(model: Any, method: str, shape: tuple[Any, ...]) -> bool:
+    """scikit-learn's IncrementalPCA keeps float32 only until then."""
+    if method == "partial_fit":
+        return "n_samples_seen_" in vars(model)
+    if list(map(type, shape)) != [int, int]:  # Dask may not know the length.
+        return True
+    model._check_parameters()
+    # Fewer rows than components join the batch before them.
+    return shape[0] >= (model.batch_size or 5 * shape[1]) + (model.n_components or 1)
 
 
 def _method(name: str, public: type, theirs: type) -> Callable[..., Any]:
