@@ -127,6 +127,30 @@ def test_an_override_of_a_private_method_is_not_silently_lost(name, hook):
     assert caught[0].filename == __file__
 
 
+@each_name
+def test_a_helper_that_clashes_with_a_private_method_warns(name):
+    parent, helper = getattr(fastpca, name), type("Helper", (), {"_check_columns": id})
+    with pytest.warns(UserWarning, match="Own._check_columns replaces a private method of fastpca"):
+        type("Own", (helper, parent), {})
+    type("Own", (parent, helper), {"_validate_params": id, "_n_features_out": 1, "__repr__": id})
+
+
+@pytest.mark.parametrize("parent", [fastpca.PCA, fastpca.IncrementalPCA])
+def test_a_subclass_is_told_if_standardize_takes_its_scale(parent):
+    class Scaled(parent):
+        def __init__(self, standardize=True):
+            super().__init__()
+            self.standardize = standardize
+
+        def fit(self, X, y=None):
+            self.scale_ = X.std(axis=0)
+            return super().fit(X / self.scale_)
+
+    with pytest.warns(UserWarning, match="Scaled has a scale_ of its own") as caught:
+        Scaled().fit(X)
+    assert len(caught) == 1
+
+
 @pytest.mark.parametrize("parent", ["PCA", "IncrementalPCA"])
 @pytest.mark.parametrize("method", ["get_covariance", "get_precision"])
 @pytest.mark.parametrize("k", [2, 4])

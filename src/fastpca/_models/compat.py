@@ -17,9 +17,9 @@ from fastpca._tables.grid import is_data_array
 CENTERER = "_centerer"  # The attribute of KernelPCA that centers its kernel.
 
 
-def is_ours(kind: type) -> bool:
-    """Whether fastpca defines this class, rather than a user."""
-    return str(kind.__module__).partition(".")[0] == "fastpca"
+def is_ours(defined: object) -> bool:
+    """Whether fastpca defines this class or function."""
+    return str(defined.__module__).partition(".")[0] == "fastpca"
 
 
 def private_parts(theirs: type, ours: type) -> State:
@@ -34,7 +34,7 @@ def private_parts(theirs: type, ours: type) -> State:
 
 
 def warn_of_private_overrides(kind: type) -> None:
-    """A subclass that hooks into scikit-learn's private methods would silently lose its effect."""
+    """A hook into scikit-learn's private methods has no effect, and a clash with ours has one."""
     parent = next(filter(is_ours, kind.__mro__))
     for name, part in private_parts(THEIRS.get(parent.__name__, object), parent).items():
         if callable(part) and hasattr(kind, name):
@@ -42,6 +42,13 @@ def warn_of_private_overrides(kind: type) -> None:
                 f"{kind.__name__}.{name} replaces a private method of scikit-learn's "
                 f"{parent.__name__}, which fastpca never calls. Override a public method, or "
                 "derive from scikit-learn's class. If it is only a helper, rename it."
+            )
+    for name, part in inspect.getmembers_static(parent, inspect.isfunction):
+        is_private = name.startswith("_") and not name.endswith("__") and is_ours(part)
+        if is_private and getattr(kind, name) is not part:
+            warn(
+                f"{kind.__name__}.{name} replaces a private method of fastpca's "
+                f"{parent.__name__}, which can make the results wrong. Rename it."
             )
 
 

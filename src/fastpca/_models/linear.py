@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from fastpca import _backends
 from fastpca._backends.small import reciprocals
 from fastpca._core.devices import Device, contiguous, device_of
+from fastpca._core.errors import warn
 from fastpca._core.results import Decomposition, SolverReport
 from fastpca._core.types import FLOAT64, Array, DType, MatrixLike, split_mean
 from fastpca._models.base import Estimator
@@ -339,9 +340,15 @@ class PrincipalModel(CenteredModel):
 
     def _spare_attributes(self, state: State) -> None:
         spares = state.get("scale_") is None and not getattr(self, "standardize", False)
-        was_ours = self.__dict__.get("_spares_scale") is False
-        if spares and not was_ours and "scale_" in self.__dict__:
-            state["scale_"] = self.__dict__["scale_"]
+        before = self.__dict__
+        is_theirs = before.get("_spares_scale", "components_" not in before)  # Old pickles lack it.
+        if spares and before.get("_spares_scale") is not False and "scale_" in before:
+            state["scale_"] = before["scale_"]
+        elif is_theirs and before.get("scale_") is not None:
+            warn(
+                f"{type(self).__name__} has a scale_ of its own, which this fit replaces, because "
+                "standardize is also an option of fastpca's. Rename the subclass's parameter."
+            )
         state["_spares_scale"] = spares
 
     def _column_scales(self) -> Array | None:

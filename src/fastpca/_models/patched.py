@@ -85,7 +85,7 @@ def _widens(model: Any, method: str, X: Any) -> bool:
     """Whether scikit-learn would fit in float64 even if X holds float32."""
     if "fit" not in method or model.dtype is not None:
         return False
-    # These two see float32 only in NumPy's dtypes, and so not in a tensor, a list or a Polars frame.
+    # Both PCAs see float32 only in NumPy's dtypes, so not in a tensor, a list or a Polars frame.
     is_typed = isinstance(getattr(X, "dtype", None), np.dtype) or hasattr(X, "iloc")
     if type(model) is not IncrementalPCA:
         return type(model) is PCA and not is_typed
