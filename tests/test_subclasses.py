@@ -240,11 +240,13 @@ def test_the_patch_keeps_float32_where_scikit_learn_does(name, kind, patched):
     assert dtypes(getattr(module, name)) == dtypes(THEIRS[name])
 
 
-@pytest.mark.parametrize("k", [None, 3])
-@pytest.mark.parametrize("batch_size", [None, 21])
-def test_a_patched_stream_keeps_float32_for_one_batch(k, batch_size, patched):
+@pytest.mark.parametrize(("k", "batch_size"), [(None, None), (3, None), (3, 21)])
+@pytest.mark.parametrize("kind", ["numpy", "tensor"])
+def test_a_patched_stream_widens_from_the_same_batch_on(k, batch_size, kind, patched):
+    hold = np.asarray if kind == "numpy" else pytest.importorskip("torch").tensor
+
     def dtypes(library):
-        model, rows = library(k, batch_size=batch_size), X.astype(np.float32)
+        model, rows = library(k, batch_size=batch_size), hold(X.astype(np.float32))
         found = [model.partial_fit(rows).components_.dtype for _ in range(2)]
         return found + [model.fit_transform(rows[:n]).dtype for n in range(19, 26)]
 

@@ -89,9 +89,10 @@ def _widens(model: Any, method: str, X: Any) -> bool:
     is_typed = isinstance(getattr(X, "dtype", None), np.dtype) or hasattr(X, "iloc")
     if type(model) is not IncrementalPCA:
         return type(model) is PCA and not is_typed
-    if method not in FITS or are_batches(X):
-        return False
-    return not is_typed or _has_second_batch(model, method, getattr(X, "shape", ()))
+    if not is_typed:
+        return not are_batches(X)
+    # `fit_transform` leaves this to `fit`, and so keeps a frame's index for its scores.
+    return method in FITS and _has_second_batch(model, method, getattr(X, "shape", ()))
 
 
 def _has_second_batch(model: Any, method: str, shape: tuple[Any, ...]) -> bool:
