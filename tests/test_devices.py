@@ -101,6 +101,28 @@ def test_maps_of_strided_views(device, shape, dtype, rng):
         assert_allclose(rows, scores * deviations @ axes + mean, rtol=tolerance / 100)
 
 
+def test_edits_to_a_model_take_effect(device, rng):
+    X = rng.random((50, 20))
+    model, given = PCA(3).fit(device.put(X)), device.put(X)
+    axes, model.mean_ = on_host(model.components_).copy(), np.ones(1)
+    if device.library == "torch":
+        model.components_.requires_grad_()
+    scores = model.transform(given)
+    assert not getattr(scores, "requires_grad", False)
+    assert_allclose(on_host(scores), (X - 1) @ axes.T)
+    assert_allclose(on_host(model.inverse_transform(scores)), (X - 1) @ axes.T @ axes + 1)
+    model.mean_ = np.ones(19)
+    with pytest.raises((ValueError, RuntimeError, IndexError)):
+        model.transform(given)
+
+
+def test_no_components(device, rng):
+    X = rng.random((50, 20))
+    model = PCA(0).fit(given := device.put(X))
+    rows = model.inverse_transform(model.transform(given))
+    assert_allclose(from_device(device, rows), np.tile(X.mean(axis=0), (50, 1)))
+
+
 def test_likelihoods_where_the_scores_dwarf_the_rest(device, rng):
     X = rng.standard_normal((200, 6)) * [1e14, 1e11, 1, 1, 1, 1]
     model, given = PCA(2).fit(X), device.put(X)

@@ -35,10 +35,12 @@ def product(
     run = length if exp or offsets is not None else min(RUN, length)
     n_runs, sizes = triton.cdiv(length, run), _tile_sizes(height, width, length)
     sums = out if n_runs == 1 and out is not None else _empty(left, n_runs, height, width)
-    grid = triton.cdiv(height, sizes["HEIGHT"]) * triton.cdiv(width, sizes["WIDTH"]), n_runs
+    grid = (triton.cdiv(height, sizes["HEIGHT"]) * triton.cdiv(width, sizes["WIDTH"]) * n_runs,)
     with torch.cuda.device_of(sums):
         sides = _operand(left), _operand(right)
-        _product[grid](*sides, offsets, sums, height, width, run, by_rows, exp, **sizes)
+        _product[grid](
+            *sides, _vector(offsets, width), sums, height, width, run, by_rows, exp, **sizes
+        )
     if sums is out:
         return out
     total = sums[0] if n_runs == 1 else sums.sum(0)
@@ -69,7 +71,14 @@ def _fitting(length: int, most: int) -> int:
 
 def _operand(block: Block) -> tuple[Any, ...]:
     values: Any = block.values
-    return (*block, *values.shape, *values.stride())
+    (n, d), by_column = values.shape, block[1:4]
+    terms = *(_vector(term, d) for term in by_column), _vector(block.roots, n)
+    return (values, *terms, n, d, *values.stride())
+
+
+def _vector(term: Any, length: int) -> Any:
+    """A kernel reads this many entries unchecked, and a user may have set `mean_` to anything."""
+    return term if term is None else term.expand(length).contiguous()
 
 
 def _empty(beside: Block, *shape: int) -> Any:
@@ -112,8 +121,9 @@ def _product(
     DEPTH: tl.constexpr,
 ):
     """One run of one tile of the result. Neighbors share a tile of `left`, so it stays in cache."""
-    index, part = tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64)
-    across = tl.cdiv(width, WIDTH)
+    program, across = tl.program_id(0).to(tl.int64), tl.cdiv(width, WIDTH)
+    n_tiles = across * tl.cdiv(height, HEIGHT)
+    part, index = program // n_tiles, program % n_tiles
     i = (index // across * HEIGHT + tl.arange(0, HEIGHT))[:, None]
     j = (index % across * WIDTH + tl.arange(0, WIDTH))[None, :]
     total = tl.zeros((HEIGHT, WIDTH), tl.float64)

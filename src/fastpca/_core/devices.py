@@ -64,6 +64,10 @@ class Device(NamedTuple):
                 f"fastpca computes in float64, which {self} lacks. Move X to the CPU."
             ) from error
 
+    def plain(self, array: Any) -> Any:
+        """The array with no gradient, and with the values in memory that it stands for."""
+        return array.detach().resolve_neg() if self.library == "torch" else array
+
     def put(self, array: Any) -> Any:
         """The array on this device. On a CPU it may share the memory of the argument."""
         if isinstance(array, Resident):

@@ -348,14 +348,13 @@ class Estimator(compat.Transformer):
         return device
 
     def _moved_to(self, device: Device | None) -> Self:
-        """Put the public fitted arrays of this model, which is not yet published, on the device."""
+        """Put the fitted arrays of this model, which is not yet published, on the device."""
         state = self.__dict__
         state.pop("_device", None)
         if device is not None:
             state["_device"] = device
             for name, rule in self._DECLARED.items():
-                is_moved = name.endswith("_") and rule.dtype != "name"
-                if is_moved and isinstance(state.get(name), np.ndarray):
+                if rule.dtype not in ("name", "label") and isinstance(state.get(name), np.ndarray):
                     state[name] = device.put(state[name])
         return self
 
@@ -372,7 +371,7 @@ class Estimator(compat.Transformer):
             if (device := device_of(value)) is None or (works_on and name in shared):
                 continue
             stays = device == works_on and name in self._RESIDENT
-            fetched[name] = Resident(value, device) if stays else device.fetch(value)
+            fetched[name] = Resident(device.plain(value), device) if stays else device.fetch(value)
         return holding(self, fetched)._moved_to(None)
 
     def to_host(self) -> Self:

@@ -35,6 +35,8 @@ class LinearModel(OnnxMixin, Estimator):
         "explained_variance_",
         "explained_variance_ratio_",
         "singular_values_",
+        "_fitted_variance",
+        "_score_deviations",
     )
     # False for robust and sparse fits, whose components are not the rows' singular vectors.
     _IS_PLAIN: ClassVar[bool] = True
@@ -308,8 +310,8 @@ class CenteredModel(LinearModel):
     def _component_deviations(self) -> Array:
         """The fit's own, which mark noise and never overflow, unless the variances were edited."""
         variances = np.asarray(self.explained_variance_)[: len(self.components_)]
-        if self._fitted_variance.tobytes().startswith(variances.tobytes()):
-            return self._score_deviations[: len(variances)]
+        if np.asarray(self._fitted_variance).tobytes().startswith(variances.tobytes()):
+            return np.asarray(self._score_deviations)[: len(variances)]
         return np.sqrt(variances, dtype=FLOAT64)
 
     @classmethod

@@ -19,7 +19,7 @@ def device_blocks(
 ) -> DeviceBlocks:
     """Fused blocks where they can be had, and otherwise those of the array API."""
     (n, d), count = table.shape, 0 if vectors is None else len(vectors)
-    is_fused = table.is_device_array and fused_on(table.device, n * max(d, count))
+    is_fused = table.is_device_array and d > 0 and fused_on(table.device, n * max(d, count))
     return (FusedBlocks if is_fused else DeviceBlocks)(table, precision, terms, roots, vectors)
 
 
@@ -52,7 +52,7 @@ class FusedBlocks(DeviceBlocks):
     def project(self, out: Any, rows: slice, factors: Array | None, offsets: Any) -> Any:
         block, scores = self.read(rows), out[rows]
         if len(self.vectors):
-            held = self._prepared(offsets)
+            held = None if offsets is None else self._prepared(offsets)
             self.kernels.product(block, Block(self.vectors), offsets=held, out=scores)
         return self._shows_no_nan(block.values, scores)
 

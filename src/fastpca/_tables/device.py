@@ -38,7 +38,7 @@ class DeviceTable(Table):
     device: Device
 
     def __init__(self, values: Any, device: Device) -> None:
-        self.values = values.detach() if device.library == "torch" else values
+        self.values = device.plain(values)
         self.device = self.home = device
         self.shape = tuple(values.shape)
         self.dtype = FLOAT32 if type_name(values) == "float32" else FLOAT64
