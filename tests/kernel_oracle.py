@@ -17,7 +17,8 @@ def kernel_matrix(name, X, Y=None, gamma=None, degree=3, coef0=1):
     sums = np.zeros((len(X), len(Y)), np.longdouble)
     for x, y in zip(X.T[:, :, None], Y.T, strict=True):
         if name == "rbf":
-            sums += (x - y) ** 2
+            with np.errstate(over="ignore"):  # An infinite distance gives the right entry, 0.
+                sums += (x - y) ** 2
         elif name == "laplacian":
             sums += abs(x - y)
         elif "chi2" in name:

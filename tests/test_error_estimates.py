@@ -114,7 +114,9 @@ def test_kernel_routes(route, kernel, dtype, force_krylov, rng):
 
 def test_the_code_points_to_sections_that_exist():
     root = Path(__file__).parents[1]
-    headings = re.findall(r"^#+ (.*)", (root / "docs/error-bounds.md").read_text(), re.MULTILINE)
-    code = "".join(path.read_text() for path in (root / "src").rglob("*.py"))
+    headings = re.findall(
+        r"^#+ (.*)", (root / "docs/error-bounds.md").read_text("utf-8"), re.MULTILINE
+    )
+    code = "".join(path.read_text("utf-8") for path in (root / "src").rglob("*.py"))
     cited = set(re.findall(r"error-bounds\.md#([a-z-]+)", code))
     assert set() < cited <= {heading.lower().replace(" ", "-") for heading in headings}

@@ -43,7 +43,7 @@ def run(script, **environment):
 
 
 def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -230,7 +230,9 @@ def test_pickles_name_nothing_of_scikit_learn():
 
 def test_one_module_touches_the_private_names_of_scikit_learn():
     private = r"\b(_sklearn_\w+|_centerer|_n_features_out|\w*_metadata_request\w*|_skl_\w+)"
-    touching = [path.name for path in SOURCE.rglob("*.py") if re.search(private, path.read_text())]
+    touching = [
+        path.name for path in SOURCE.rglob("*.py") if re.search(private, path.read_text("utf-8"))
+    ]
     assert touching == ["compat.py"]
 
 
@@ -255,7 +257,9 @@ def public_objects():
 
 
 PAGES = [
-    p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```pycon" in p.read_text()
+    p
+    for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if "```pycon" in p.read_text("utf-8")
 ]
 PAGES.remove(ROOT / "docs" / "recipes.md")  # ci/recipes runs it, with the libraries that it needs.
 
@@ -275,5 +279,5 @@ def test_docstring_examples(thing):
 @pytest.mark.usefixtures("backend")
 @pytest.mark.parametrize("page", [p.relative_to(ROOT) for p in PAGES], ids=str)
 def test_examples_in_the_docs(page):
-    blocks = re.findall(r"```pycon\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    blocks = re.findall(r"```pycon\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     assert_examples_run("\n".join(blocks), str(page))

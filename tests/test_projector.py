@@ -125,6 +125,7 @@ print(client.apply(Projector(np.ones((1, 3))), rows, out)[0])
 
 
 @needs_extension
+@pytest.mark.skipif("WINEPREFIX" in os.environ and os.name == "nt", reason="Wine has no C compiler")
 def test_a_cython_client(tmp_path):
     (tmp_path / "client.pyx").write_text(CLIENT)
     path = str(Path(fastpca.__file__).parents[1])

@@ -21,7 +21,7 @@ def files_that_read(*attributes):
     return {
         path.relative_to(SOURCE).as_posix()
         for path in SOURCE.rglob("*.py")
-        for node in ast.walk(ast.parse(path.read_text()))
+        for node in ast.walk(ast.parse(path.read_text("utf-8")))
         if isinstance(node, ast.Attribute)
         and any(ast.unparse(node).endswith(a) for a in attributes)
     }
@@ -77,7 +77,7 @@ def test_numpys_blas_is_only_used_under_our_limit():
         (path.relative_to(SOURCE).as_posix(), function)
         for path in SOURCE.rglob("*.py")
         if path.name != "device.py"
-        for function in unguarded_uses(ast.parse(path.read_text()))
+        for function in unguarded_uses(ast.parse(path.read_text("utf-8")))
     }
     assert found == {
         # These are only called by functions that hold the limit, or with a device's arrays.

@@ -131,10 +131,16 @@ def test_overlapping_fits_give_the_same_bits_and_restore_the_blas(backend):
 
 def test_outside_limits_are_honored(monkeypatch):
     fastpca.set_config(n_threads=None)
+    if blas_threads.outside_limit() is None:
+        pytest.skip("needs a BLAS that threadpoolctl can limit")
     with threadpool_limits(1):
         assert threads.available() == 1
         with fastpca.config_context(n_threads=3):
             assert threads.available() == 3
+
+
+def test_openmps_variable_counts_as_it_was_at_import(monkeypatch):
+    fastpca.set_config(n_threads=None)
     before = threads.available()
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert threads.available() == before  # It was meant for child processes.
@@ -287,6 +293,16 @@ def test_a_limit_set_during_our_call_restores_the_true_count(ours_ends_first):
         (ours if ours_ends_first else theirs).close()
         assert set(blas_counts()) == {1}
     assert set(blas_counts()) == {2}
+
+
+@two_blas_threads
+def test_only_serial_calls_overlap_on_windows(monkeypatch):
+    monkeypatch.setattr(blas_threads, "THREADED_CALLS_MAY_OVERLAP", False)
+    with another_thread_holding(1) as done:
+        assert not blas_threads.call(1, done.is_set)
+    with another_thread_holding(2) as done:
+        threading.Timer(0.2, done.set).start()
+        assert blas_threads.call(2, done.is_set)
 
 
 @two_blas_threads

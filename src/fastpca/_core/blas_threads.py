@@ -1,8 +1,9 @@
 """Limits on the threads of SciPy's and NumPy's BLAS. Every call that may use them comes by here.
 
 OpenBLAS has one thread count for the process. So calls that want the same count overlap, calls that
-want different counts take turns, and the last to leave restores the count. MKL and OpenMP builds
-have a count for each thread, which each call lowers and restores for itself.
+want different counts take turns, and the last to leave restores the count. On Windows, threaded
+calls always take turns. MKL and OpenMP builds have a count for each thread, which each call lowers
+and restores for itself.
 """
 
 import os
@@ -27,6 +28,8 @@ T = TypeVar("T")
 FORK_SECONDS = 1.0
 # On Windows, Ctrl-C does not end a wait for a lock. So long waits are made of ones this short.
 WAIT_SECONDS = 0.05
+# OpenBLAS's queue of work on Windows can form a cycle, and hang, if two threaded calls overlap.
+THREADED_CALLS_MAY_OVERLAP = sys.platform != "win32"
 
 
 class _Library(NamedTuple):
@@ -146,7 +149,7 @@ class _Turns:
                     wanted = min(self.outside.setdefault(library.path, count), limit)
                     if wanted != count:
                         library.set(wanted)
-                self.is_open = True
+                self.is_open = THREADED_CALLS_MAY_OVERLAP or limit == 1 or not libraries.shared
             for library in libraries.per_thread:
                 if (count := library.get()) > limit:
                     (own := self.own.setdefault(thread, [])).append((library, count))
