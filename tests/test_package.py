@@ -278,6 +278,7 @@ def test_docstring_examples(thing):
 
 @pytest.mark.usefixtures("backend")
 @pytest.mark.parametrize("page", [p.relative_to(ROOT) for p in PAGES], ids=str)
-def test_examples_in_the_docs(page):
+def test_examples_in_the_docs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # Some examples write files.
     blocks = re.findall(r"```pycon\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     assert_examples_run("\n".join(blocks), str(page))
