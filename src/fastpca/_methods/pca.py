@@ -52,7 +52,7 @@ def decompose(
     Parameters
     ----------
     X : array-like, DataFrame, sparse matrix or on-disk array of shape (n_samples, n_features)
-        The data, which may be with Dask or on a GPU. It is never modified.
+        The data, which may be a Dask collection or on a GPU. It is never modified.
     n_components : int, float, str or None, default=None
         As for `PCA`.
     center, standardize, missing_values, feature_weight, dtype
@@ -76,10 +76,8 @@ def decompose(
     """
     randomized = iterated_power, n_oversamples, power_iteration_normalizer, random_state
     request = Request(n_components, svd_solver, tol, *randomized)
-    table = table_to_fit(X, sample_weight, feature_weight)
-    table = (table if missing_values is None else table.with_gaps()).retyped(
-        dtype := as_dtype(dtype)
-    )
+    table = table_to_fit(X, sample_weight, feature_weight, missing_values)
+    table = table.retyped(dtype := as_dtype(dtype))
     rows = row_weights(sample_weight, table)
     found = fit(table, request, center, standardize, rows, feature_weight, missing_values)
     warn_of_saved_index(table.column_labels, found.feature_weight)

@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from fastpca._core.devices import Device, active, device_of, on_host
+from fastpca._core.devices import Device, Resident, active, device_of, on_host
 from fastpca._core.errors import InvalidInputError
 from fastpca._core.parameters import as_dtype, check_count
 from fastpca._core.progress import computation
@@ -55,14 +55,17 @@ def _in_dtype(work: Callable[[Any, Table], Array], dtype: Any, model: Any, table
 class Estimator(compat.Transformer):
     """A fit ends in `_publish`, and a call that reads the fit starts with `_snapshot`.
 
-    The other private methods that read fitted attributes expect to be called on a snapshot.
+    The other private methods that read fitted attributes expect to be called on a snapshot. They
+    leave short names, such as `_mean`, `_scale` and `_fitted`, to users' subclasses.
     """
 
     # The attribute that marks a fitted model. Its first axis is the components, in the fit's dtype.
     _FITTED_MARK: ClassVar[str]
     _TAKES_SPARSE_SCORES: ClassVar[bool] = False
+    _ALLOWS_NAN: ClassVar[bool] = False
     _USES_DEVICES: ClassVar[bool] = False
     _ARRAY_PARAMETERS: ClassVar[tuple[str, ...]] = ()  # Those that may be on a device.
+    _RESIDENT: ClassVar[tuple[str, ...]] = ()  # Fitted arrays that work on a device does not fetch.
     _MIGRATIONS: ClassVar[Migrations] = {1: compat.with_plain_settings}
     # These four are derived once for each class.
     _IS_FOREIGN: ClassVar[bool] = False  # True for a user's subclass.
@@ -82,6 +85,8 @@ class Estimator(compat.Transformer):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         cls._IS_FOREIGN = not compat.is_ours(cls)
+        if cls._IS_FOREIGN:
+            compat.warn_of_private_overrides(cls)
         ours = filter(compat.is_ours, reversed(cls.__mro__))
         cls._DECLARED = {name: rule for base in ours for name, rule in declared_by(base).items()}
         cls._FIELDS = [(name, name.strip("_")) for name in cls._DECLARED]
@@ -111,9 +116,7 @@ class Estimator(compat.Transformer):
         array([[0.6, 0.8]])
         """
         self._check_parameters()
-        table = open_table(X, on_device=self._USES_DEVICES)
-        if table.field is not None and self.__sklearn_tags__().input_tags.allow_nan:
-            table = table.with_gaps()
+        table = open_table(X, on_device=self._USES_DEVICES, has_gaps=self._ALLOWS_NAN)
         warn_of_saved_index(table.column_labels)
         with computation(table.home):
             return self._publish(self._fitted_to(table, column_labels(table)))
@@ -147,7 +150,9 @@ class Estimator(compat.Transformer):
 
     def _overrides(self, method: str) -> bool:
         """Whether a user's subclass has its own, which we call where scikit-learn would."""
-        return self._IS_FOREIGN and not compat.is_ours(getattr(type(self), method))
+        if not self._IS_FOREIGN:
+            return False
+        return not compat.is_ours(next(base for base in type(self).__mro__ if method in vars(base)))
 
     def _publish(self, model: Self) -> Self:
         """Take the state of that model in one step."""
@@ -198,14 +203,14 @@ class Estimator(compat.Transformer):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return model
 
-    def _names(self) -> Array | None:
+    def _column_names(self) -> Array | None:
         return self.__dict__.get("feature_names_in_")
 
     def _cells(self) -> Grid | None:
         """The grid of the field that it was fitted on."""
         return None if self._grid is None else Grid(self._grid)
 
-    def _labels(self) -> Any:
+    def _labels_of_columns(self) -> Any:
         """The columns' labels, as `column_labels` gave them."""
         if self._grid is not None:
             return self._cells()
@@ -238,7 +243,7 @@ class Estimator(compat.Transformer):
         return open_table(X, on_device=self._USES_DEVICES, least_columns=0)
 
     def _check_columns(self, table: Table) -> None:
-        names, width = self._names(), self._n_columns()
+        names, width = self._column_names(), self._n_columns()
         if type(grid := table.column_labels) is Grid:
             require_same_cells(self._cells(), grid, "The model and X")
             if names is not None and type(grid[0]) is str and list(grid) != list(names):
@@ -268,7 +273,7 @@ class Estimator(compat.Transformer):
                 "components. Pass scores, as transform gives them."
             )
 
-    def _transform(self, X: MatrixLike) -> Any:
+    def _transformed(self, X: MatrixLike) -> Any:
         """The subclass's `_scores_of`, for any input, in the container that `set_output` names."""
         return compat.in_container(self, X, self._map(X, type(self)._scores_of))
 
@@ -321,7 +326,7 @@ class Estimator(compat.Transformer):
         if device is None:
             return (eager or work)(self if self._device is None else self._on_host(), table)
         with active(device):
-            found = (eager or work)(self._on_host(leave_large=True), table)
+            found = (eager or work)(self._on_host(None if table.is_at_hand else device), table)
             is_for_frame = method == "transform" and compat.frame_library(self)
             return np.asarray(found) if is_for_frame else device.put(found)
 
@@ -343,23 +348,31 @@ class Estimator(compat.Transformer):
         return device
 
     def _moved_to(self, device: Device | None) -> Self:
-        """Put the fitted arrays of this model, which is not yet published, on the device."""
+        """Put the public fitted arrays of this model, which is not yet published, on the device."""
         state = self.__dict__
         state.pop("_device", None)
         if device is not None:
             state["_device"] = device
             for name, rule in self._DECLARED.items():
-                if rule.dtype not in ("name", "label") and isinstance(state.get(name), np.ndarray):
+                is_moved = name.endswith("_") and rule.dtype != "name"
+                if is_moved and isinstance(state.get(name), np.ndarray):
                     state[name] = device.put(state[name])
         return self
 
-    def _on_host(self, *, leave_large: bool = False) -> Self:
-        """Itself, or a stand-in with NumPy's arrays, fetched anew so that edits take effect."""
+    def _on_host(self, works_on: Device | None = None) -> Self:
+        """Itself, or a stand-in with NumPy's arrays, fetched anew so that edits take effect.
+
+        For work on a device, the arrays that it can use there stay.
+        """
         state = self.__dict__
         if self._device is None and not any(map(device_of, map(state.get, self._ARRAY_PARAMETERS))):
             return self
-        left = self._shared() if leave_large else ()
-        fetched = {name: v if name in left else on_host(v) for name, v in state.copy().items()}
+        fetched, shared = state.copy(), self._shared()
+        for name, value in fetched.items():
+            if (device := device_of(value)) is None or (works_on and name in shared):
+                continue
+            stays = device == works_on and name in self._RESIDENT
+            fetched[name] = Resident(value, device) if stays else device.fetch(value)
         return holding(self, fetched)._moved_to(None)
 
     def to_host(self) -> Self:
@@ -459,6 +472,7 @@ class Estimator(compat.Transformer):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse, tags.array_api_support = True, self._USES_DEVICES
+        tags.input_tags.allow_nan = self._ALLOWS_NAN
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 

@@ -194,9 +194,7 @@ class PCA(IgnoresRoutedWeights, GaussianModel):
         array([1., 0.])
         """
         request = self._request()
-        table = table_to_fit(X, sample_weight, self.feature_weight)
-        if self.missing_values is not None:
-            table = table.with_gaps()
+        table = table_to_fit(X, sample_weight, self.feature_weight, self.missing_values)
         names = None if (labels := table.column_labels) is None else column_labels(table)
         if self.svd_solver in DENSE_SOLVERS:
             table = table.dense(
@@ -279,6 +277,12 @@ class PCA(IgnoresRoutedWeights, GaussianModel):
     def _centers(self) -> bool:
         return bool(self.center)
 
+    def _standardization(self) -> bool | str:
+        return "binomial" if self._is_binomial else super()._standardization()
+
+    def _gap_code(self) -> float | None:
+        return self.missing_values
+
     def _column_deviations(self) -> Array | None:
         return None if self._is_binomial else super()._column_deviations()
 
@@ -288,7 +292,7 @@ class PCA(IgnoresRoutedWeights, GaussianModel):
         if self._is_binomial:
             require_allele_counts(table, code, self._feature_weight)
         if code is not None:
-            mean, remainder = self._mean()
+            mean, remainder = self._mean_terms()
             remainder = np.zeros_like(mean) if remainder is None else remainder
             table = Filled(table, Gaps(code, np.asarray(mean), remainder))
         return super()._centered(table, dtype, unit)

@@ -4,7 +4,6 @@ from typing import Annotated, NoReturn, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags
 
 from fastpca._core.errors import warn
 from fastpca._core.parameters import check_count, check_not_negative, check_positive
@@ -30,7 +29,7 @@ class RobustPCA(PrincipalModel):
     ----------
     alpha : float, default=1.0
         Multiplies the weight that theory gives: 1 / sqrt(max(n_samples, n_features)), or more if
-        cells are unobserved. Less lowers the rank, and leaves more cells to `sparse_`.
+        cells are unobserved. Less lowers the rank.
     tol : float, default=1e-7
         Pursuit stops when the parts add up to the data within this share of the low-rank one,
         not counting its first component. Any noise is taken to be at least that large.
@@ -77,7 +76,7 @@ class RobustPCA(PrincipalModel):
     """
 
     __module__ = "fastpca"  # Pickles name the public path, so that private ones can change.
-    _IS_PLAIN = False
+    _IS_PLAIN, _ALLOWS_NAN = False, True
 
     low_rank_: Annotated[Array, Fitted("n d", shared=True)]
     sparse_: Annotated[Array, Fitted("n d", shared=True)]
@@ -151,7 +150,7 @@ class RobustPCA(PrincipalModel):
         >>> model.transform([[2, 2, 2, 2, 500, 2, 2, np.nan, 2]]).round(6)
         array([[6.]])
         """
-        return self._snapshot()._transform(X)
+        return self._snapshot()._transformed(X)
 
     def to_projector(self, dtype: object = None) -> NoReturn:
         """Refuse, because robust scores are not a linear map.
@@ -166,8 +165,3 @@ class RobustPCA(PrincipalModel):
             "RobustPCA's scores are not linear in the rows. For the plain projection, which wild "
             "cells do move, use fastpca.Projector(model.components_)."
         )
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags

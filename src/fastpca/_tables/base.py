@@ -48,6 +48,7 @@ class Table(ABC):
     bytes: Array | None = None  # The whole table, if it is an array of bytes or booleans.
     n_stored = 0  # The number of entries that a sparse table stores.
     device: Device | None = None  # Where passes run, unless on the host.
+    is_device_array = False  # Whether `block_on` gives views of the user's array, and not copies.
     is_chunked = False  # Whether the rows must be fetched into memory by `chunks`.
     cluster: "Cluster | None" = None  # The chunks, if they are with Dask's workers.
     lies_by_columns = False  # Whether it is a file of whole columns, in which rows are scattered.
@@ -138,10 +139,6 @@ class Table(ABC):
     def labelled(self, values: Array) -> Any:
         """An array of the table's shape, with its labels if it is a frame or a field."""
         return values if self.field is None else self.field.labelled(values)
-
-    def with_gaps(self) -> "Table":
-        """The table for a fit that allows NaN, for which one chunk cannot tell a field's land."""
-        return self if self.field is None or self.field.watch is None else self.field.with_gaps()
 
     def as_given(self) -> "Table":
         """The table, but dense if it is sparse only for speed, as a frame of sparse columns is."""
