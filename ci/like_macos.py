@@ -15,6 +15,8 @@ ThreadpoolController.__init__ = _find_no_blas
 
 
 def pytest_sessionstart():
-    import numpy as np  # Not before conftest.py has set the environment.
+    # By now conftest.py has set the environment. SciPy's tables of dtypes need the true types.
+    import numpy as np
+    import scipy.sparse  # noqa: F401
 
     np.longdouble, np.clongdouble = np.float64, np.complex128

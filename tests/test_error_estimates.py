@@ -3,9 +3,6 @@
 The cases that are left out here are in docs/error-bounds.md, "Where the estimate falls short".
 """
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 from kernel_oracle import centered, kernel_of
@@ -110,13 +107,3 @@ def test_kernel_routes(route, kernel, dtype, force_krylov, rng):
     errors = abs(model.eigenvalues_ - exact) - eps / 2 * exact
     allowed = t * exact + f * exact[0] + len(K) * eps * abs(K).max()
     assert (errors / allowed).max() <= model.solver_report_.error
-
-
-def test_the_code_points_to_sections_that_exist():
-    root = Path(__file__).parents[1]
-    headings = re.findall(
-        r"^#+ (.*)", (root / "docs/error-bounds.md").read_text("utf-8"), re.MULTILINE
-    )
-    code = "".join(path.read_text("utf-8") for path in (root / "src").rglob("*.py"))
-    cited = set(re.findall(r"error-bounds\.md#([a-z-]+)", code))
-    assert set() < cited <= {heading.lower().replace(" ", "-") for heading in headings}

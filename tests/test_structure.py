@@ -1,6 +1,7 @@
 """The seams of the source: who may ask what, and what it takes to add a kind of input."""
 
 import ast
+import re
 import threading
 from pathlib import Path
 
@@ -156,3 +157,13 @@ def test_helpers_work_under_the_callers_settings():
     with fastpca.config_context(working_memory=7):
         total = Schedule(2, [[0], [1]]).reduce(work, add)
     assert (total.dtype, total.tolist()) == (np.float64, [14])
+
+
+def test_the_code_points_to_sections_that_exist():
+    root = Path(__file__).parents[1]
+    headings = re.findall(
+        r"^#+ (.*)", (root / "docs/error-bounds.md").read_text("utf-8"), re.MULTILINE
+    )
+    code = "".join(path.read_text("utf-8") for path in (root / "src").rglob("*.py"))
+    cited = set(re.findall(r"error-bounds\.md#([a-z-]+)", code))
+    assert set() < cited <= {heading.lower().replace(" ", "-") for heading in headings}
