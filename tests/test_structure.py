@@ -1,6 +1,7 @@
 """The seams of the source: who may ask what, and what it takes to add a kind of input."""
 
 import ast
+import re
 import threading
 from pathlib import Path
 
@@ -21,7 +22,7 @@ def files_that_read(*attributes):
     return {
         path.relative_to(SOURCE).as_posix()
         for path in SOURCE.rglob("*.py")
-        for node in ast.walk(ast.parse(path.read_text()))
+        for node in ast.walk(ast.parse(path.read_text("utf-8")))
         if isinstance(node, ast.Attribute)
         and any(ast.unparse(node).endswith(a) for a in attributes)
     }
@@ -77,7 +78,7 @@ def test_numpys_blas_is_only_used_under_our_limit():
         (path.relative_to(SOURCE).as_posix(), function)
         for path in SOURCE.rglob("*.py")
         if path.name not in ("device.py", "fused.py")
-        for function in unguarded_uses(ast.parse(path.read_text()))
+        for function in unguarded_uses(ast.parse(path.read_text("utf-8")))
     }
     assert found == {
         # These are only called by functions that hold the limit, or with a device's arrays.
@@ -156,3 +157,13 @@ def test_helpers_work_under_the_callers_settings():
     with fastpca.config_context(working_memory=7):
         total = Schedule(2, [[0], [1]]).reduce(work, add)
     assert (total.dtype, total.tolist()) == (np.float64, [14])
+
+
+def test_the_code_points_to_sections_that_exist():
+    root = Path(__file__).parents[1]
+    headings = re.findall(
+        r"^#+ (.*)", (root / "docs/error-bounds.md").read_text("utf-8"), re.MULTILINE
+    )
+    code = "".join(path.read_text("utf-8") for path in (root / "src").rglob("*.py"))
+    cited = set(re.findall(r"error-bounds\.md#([a-z-]+)", code))
+    assert set() < cited <= {heading.lower().replace(" ", "-") for heading in headings}
