@@ -264,8 +264,9 @@ PAGES.remove(ROOT / "docs" / "recipes.md")  # ci/recipes runs it, with the libra
 
 
 def assert_examples_run(text, name):
-    if "polars as pl" in text:
-        pytest.importorskip("polars")  # Free-threaded Python has no wheel of it.
+    # The newest and the free-threaded Pythons have no wheels of these.
+    for library in re.findall(r">>> .*\b(polars|h5py|onnxruntime)\b", text):
+        pytest.importorskip(library)
     examples = doctest.DocTestParser().get_doctest(text, {}, name, None, 0)
     failed, attempted = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples)
     assert (failed, attempted > 0) == (0, True)
