@@ -264,9 +264,10 @@ PAGES.remove(ROOT / "docs" / "recipes.md")  # ci/recipes runs it, with the libra
 
 
 def assert_examples_run(text, name):
-    # The newest and the free-threaded Pythons have no wheels of these.
-    for library in re.findall(r">>> .*\b(polars|h5py|onnxruntime)\b", text):
-        pytest.importorskip(library)
+    # The newest and the free-threaded Pythons lack wheels of these, and the newest scikit-learn
+    # breaks the import of skl2onnx.
+    for library in re.findall(r">>> .*\b(polars|h5py|onnxruntime|skl2onnx)\b", text):
+        pytest.importorskip(library, exc_type=ImportError)
     examples = doctest.DocTestParser().get_doctest(text, {}, name, None, 0)
     failed, attempted = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples)
     assert (failed, attempted > 0) == (0, True)

@@ -9,7 +9,6 @@ import dask.array as da
 import ml_dtypes
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import scipy.sparse as sp
 import sklearn.decomposition as module
@@ -228,8 +227,10 @@ def test_the_patch_gives_numpy_results(name, kind, patched):
 @pytest.mark.filterwarnings("ignore:.*may_share_memory")  # scikit-learn calls it on Dask's arrays.
 @pytest.mark.parametrize("kind", ["numpy", "pandas", "polars", "column", "rows", "dask", "tensor"])
 def test_the_patch_keeps_float32_where_scikit_learn_does(name, kind, patched):
-    holders = {"numpy": np.asarray, "pandas": pd.DataFrame, "polars": pl.DataFrame, "rows": list}
-    holders |= {"column": pl.Series, "dask": da.from_array}
+    holders = {"numpy": np.asarray, "pandas": pd.DataFrame, "rows": list, "dask": da.from_array}
+    if kind in ("polars", "column"):
+        pl = pytest.importorskip("polars")
+        holders |= {"polars": pl.DataFrame, "column": pl.Series}
     rows = (holders.get(kind) or pytest.importorskip("torch").tensor)(X.astype(np.float32))
 
     def dtypes(library):
@@ -254,6 +255,7 @@ def test_a_patched_stream_widens_from_the_same_batch_on(k, batch_size, kind, pat
 
 
 def test_widening_keeps_the_values_the_labels_and_a_chosen_dtype(patched):
+    pl = pytest.importorskip("polars")
     single = FRAME.astype(np.float32)[::-1]
     expected = abs(THEIRS["PCA"](2).fit_transform(single.astype(float)))
     model = module.PCA(2)
