@@ -105,5 +105,7 @@ def test_kernel_routes(route, kernel, dtype, force_krylov, rng):
     exact = (V * (C @ V)).sum(axis=0) / (V * V).sum(axis=0)
     # The estimate is the solver's. The rounding of K's entries has its own allowance.
     errors = abs(model.eigenvalues_ - exact) - eps / 2 * exact
+    if dtype is np.float32:  # Entries that round independently move a value by about one's error.
+        errors -= 4 * eps * abs(K).max()
     allowed = t * exact + f * exact[0] + len(K) * eps * abs(K).max()
     assert (errors / allowed).max() <= model.solver_report_.error
