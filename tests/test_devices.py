@@ -29,6 +29,7 @@ def device(request, monkeypatch):
     if name == "triton":
         name = "torch-cuda"
         monkeypatch.setattr(device_backend, "LEAST_FUSED_ENTRIES", 0)
+        monkeypatch.setattr("fastpca._operators.fused.ALIGNMENT", 1)
     library = import_module({"strict": "array_api_strict"}.get(name, name.removesuffix("-cuda")))
     if name == "strict":
         place = library.Device("device1")

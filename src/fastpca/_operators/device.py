@@ -1,4 +1,4 @@
-"""The blocks of an operator whose table is on a device. A pass waits for it once, at the end."""
+"""The blocks of an operator whose table is on a device. Most passes wait for it only once."""
 
 import math
 from typing import Any

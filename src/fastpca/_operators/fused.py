@@ -12,6 +12,8 @@ from fastpca._tables.base import Table
 
 # Wider than this, the scatter matrix is bound by arithmetic, at which cuBLAS is faster.
 WIDEST_SCATTER = 128
+# Triton loads rows an entry at a time, and so gains nothing, unless this divides their length.
+ALIGNMENT = 16
 
 
 def device_blocks(
@@ -19,7 +21,8 @@ def device_blocks(
 ) -> DeviceBlocks:
     """Fused blocks where they can be had, and otherwise those of the array API."""
     (n, d), count = table.shape, 0 if vectors is None else len(vectors)
-    is_fused = table.is_device_array and d > 0 and fused_on(table.device, n * max(d, count))
+    gains = d > 0 and (d % ALIGNMENT == 0 or count > d)  # A wider result outweighs the loads.
+    is_fused = gains and table.is_device_array and fused_on(table.device, n * max(d, count))
     return (FusedBlocks if is_fused else DeviceBlocks)(table, precision, terms, roots, vectors)
 
 
