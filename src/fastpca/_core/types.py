@@ -1,5 +1,6 @@
 """Types that every layer shares."""
 
+import sys
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -48,6 +49,11 @@ class Layout(NamedTuple):
     is_converted: bool = False  # Whether each pass converts dense entries before it can use them.
     is_bytes: bool = False  # Whether the entries are bytes, which can be multiplied as they are.
     by_columns: bool = False  # True for a file of whole columns, in which rows are scattered.
+
+
+def is_instance(value: object, module: str, name: str) -> bool:
+    """`isinstance` for a class of an optional library, which this does not import."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def split_mean(mean: Array, remainder: Array, dtype: DType) -> tuple[Array, Array]:

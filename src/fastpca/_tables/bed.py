@@ -3,7 +3,6 @@
 After three bytes of header, each variant has a run of bytes with four samples in each.
 """
 
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 from fastpca._backends.codes import Codes, fill_gaps, unpack_calls
 from fastpca._core import machine
 from fastpca._core.slices import Index, within
-from fastpca._core.types import Array, DType
+from fastpca._core.types import Array, DType, is_instance
 from fastpca._tables.base import Table, check_shape
 
 HEADER_BYTES = 3
@@ -20,7 +19,7 @@ NO_CALL = -127  # As bed_reader gives it in int8.
 
 
 def open_bed(X: Any) -> Table | None:
-    if not isinstance(X, getattr(sys.modules.get("bed_reader"), "open_bed", ())):
+    if not is_instance(X, "bed_reader", "open_bed"):
         return None
     return BedTable(X)
 

@@ -16,7 +16,7 @@ import numpy as np
 from fastpca._core import config
 from fastpca._core.errors import InvalidInputError, MissingValueError
 from fastpca._core.slices import EVERYTHING, Index
-from fastpca._core.types import Array, DType
+from fastpca._core.types import Array, DType, is_instance
 from fastpca._tables import arrays, base, copies, dask, integers, stored
 from fastpca._tables.base import Table
 from fastpca._tables.grid import Grid, is_data_array, new_dimension
@@ -32,7 +32,7 @@ LONG_RUN, LARGE_RUN = 64, 1024
 
 
 def open_field(X: Any) -> Table | None:
-    if isinstance(X, getattr(sys.modules.get("xarray"), "Dataset", ())):
+    if is_instance(X, "xarray", "Dataset"):
         raise InvalidInputError(
             "A Dataset holds several variables. Pass one, as X[name], or all of them, as "
             "X.to_dataarray().transpose(samples, ...), where samples names a dimension."

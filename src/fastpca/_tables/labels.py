@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from fastpca._core.types import is_instance
+
 MOST_NAMED = 5  # The number of labels that an error lists.
 
 
 def has_labels(values: Any) -> bool:
-    return isinstance(values, (dict, getattr(sys.modules.get("pandas"), "Series", ())))
+    return isinstance(values, dict) or is_instance(values, "pandas", "Series")
 
 
 def in_order_of(labels: Any, values: Any, name: str, each: str) -> Any:

@@ -1,12 +1,12 @@
 """The registry that turns whatever the user passes into a table."""
 
-import sys
 from collections.abc import Callable
 from os import PathLike
 from typing import Any
 
 from fastpca._core.devices import on_host
 from fastpca._core.errors import InvalidInputError
+from fastpca._core.types import is_instance
 from fastpca._tables import (
     arrays,
     bed,
@@ -27,7 +27,7 @@ from fastpca._tables.labels import has_labels, in_order_of
 
 def _refuse(X: Any) -> None:
     """Name the cure for objects that would pass for files of rows, and then fail obscurely."""
-    if isinstance(X, getattr(sys.modules.get("anndata"), "AnnData", ())):
+    if is_instance(X, "anndata", "AnnData"):
         raise InvalidInputError("An AnnData holds several matrices. Pass adata.X, or a layer.")
     if type(X).__module__.startswith("cupyx."):
         raise InvalidInputError("CuPy's sparse matrices are not supported. Pass X.get().")
@@ -88,7 +88,7 @@ def open_table(
 def open_chunk(X: Any) -> Table:
     """Open rows that a file or Dask has just read, and which are therefore in memory."""
     # All of a table's chunks must be alike, and a frame's kind and width depend on its entries.
-    if isinstance(X, getattr(sys.modules.get("pandas"), "DataFrame", ())):
+    if is_instance(X, "pandas", "DataFrame"):
         return frames.PandasTable(X)
     tables = (kind(X) for kind in KINDS if kind is not stored.open_stored)
     return (next(filter(None, tables), None) or arrays.open_anything(X)).on_host()

@@ -9,6 +9,7 @@ from itertools import count, takewhile
 from typing import Any
 
 from fastpca._core.errors import InvalidInputError
+from fastpca._core.types import is_instance
 from fastpca._tables.base import Table, check_shape
 from fastpca._tables.frames.arrow import is_list, open_arrow
 from fastpca._tables.frames.base import ColumnTypeError
@@ -30,23 +31,20 @@ SELECT_IN_ARROW = (
 
 
 def open_parquet(X: Any) -> Table | None:
-    if _is(X, "polars", "LazyFrame"):
+    if is_instance(X, "polars", "LazyFrame"):
         return _open_query(X)
-    if _is(X, "pyarrow.parquet", "ParquetFile"):
+    if is_instance(X, "pyarrow.parquet", "ParquetFile"):
         groups = range(X.num_row_groups)
         return _open_arrow(partial(_file_batches, X, groups), X.metadata.num_rows)
-    if _is(X, "pyarrow.dataset", "Dataset"):
+    if is_instance(X, "pyarrow.dataset", "Dataset"):
         return _open_arrow(partial(_dataset_batches, X), _count_rows(X))
-    if _is(X, "pyarrow.dataset", "Scanner") or _is(X, "pyarrow.parquet", "ParquetDataset"):
+    is_scanner = is_instance(X, "pyarrow.dataset", "Scanner")
+    if is_scanner or is_instance(X, "pyarrow.parquet", "ParquetDataset"):
         raise InvalidInputError(
             f"A {type(X).__name__} reads its files whole, or far ahead. Pass "
             f"pyarrow.dataset.dataset(path), with any filter(). {SELECT_IN_ARROW}"
         )
     return None
-
-
-def _is(X: Any, module: str, name: str) -> bool:
-    return isinstance(X, getattr(sys.modules.get(module), name, ()))
 
 
 def _open_arrow(batches: Callable[[], Iterable[Any]], n_rows: int) -> Table:
@@ -95,7 +93,8 @@ def _dataset_batches(dataset: Any) -> Iterator[Any]:
         yield from _scanned(dataset, schema)
         return
     for fragment in fragments:
-        if _is(fragment, "pyarrow.dataset", "ParquetFileFragment") and _has(fragment, schema):
+        is_parquet = is_instance(fragment, "pyarrow.dataset", "ParquetFileFragment")
+        if is_parquet and _has(fragment, schema):
             open_file = import_module("pyarrow.parquet").ParquetFile
             with fragment.open() as source:
                 options = {"buffer_size": BUFFER_BYTES, "pre_buffer": False}
@@ -114,7 +113,7 @@ def _has(fragment: Any, schema: Any) -> bool:
 
 def _scanned(source: Any, fields: Any, **options: Any) -> Iterator[Any]:
     """With threads, the scanner does not wait for its reader, and soon holds all the rows."""
-    if _is(getattr(source, "format", None), "pyarrow.dataset", "ParquetFileFormat"):
+    if is_instance(getattr(source, "format", None), "pyarrow.dataset", "ParquetFileFormat"):
         options["fragment_scan_options"] = sys.modules[
             "pyarrow.dataset"
         ].ParquetFragmentScanOptions(
