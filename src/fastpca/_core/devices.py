@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from fastpca._core.errors import InvalidInputError
-from fastpca._core.types import Array, DType
+from fastpca._core.types import Array, DType, is_instance
 
 # NumPy gives an array of this size huge pages, so a copy to it spends far less on page faults.
 LARGE_BYTES = 2**22
@@ -65,7 +65,7 @@ class Device(NamedTuple):
             ) from error
 
     def plain(self, array: Any) -> Any:
-        """The array with no gradient, and with the values in memory that it stands for."""
+        """The array without a gradient, or a lazy negation that our kernels would not see."""
         return array.detach().resolve_neg() if self.library == "torch" else array
 
     def put(self, array: Any) -> Any:
@@ -85,9 +85,8 @@ class Device(NamedTuple):
                 return array.detach().cpu().double().numpy()
             if self.is_host or array.nbytes < LARGE_BYTES:
                 return array.numpy(force=True)
-            sys.modules["torch"].from_numpy(out := np.empty(array.shape, name)).copy_(
-                array.detach()
-            )
+            out = np.empty(array.shape, name)
+            sys.modules["torch"].from_numpy(out).copy_(array.detach())
             return out
         if self.library == "cupy":
             return array.get()
@@ -98,7 +97,7 @@ def device_of(array: Any) -> Device | None:
     if type(array) is np.ndarray or array is None:
         return None
     for library, kind in (("torch", "Tensor"), ("cupy", "ndarray")):
-        if isinstance(array, getattr(sys.modules.get(library), kind, ())):
+        if is_instance(array, library, kind):
             return Device(library, cast(Any, array).device)
     is_strict = type(array).__module__.startswith("array_api_strict.")
     return Device("array_api_strict", array.device) if is_strict else None
@@ -162,6 +161,7 @@ class Resident:
                 self.values[row, :] = values[index, :]
 
     def _operand(self, other: Any) -> Any:
+        """A scalar becomes Python's, which the device takes without a copy."""
         return float(other) if isinstance(other, float) else self.device.put(other)
 
     def __mul__(self, other: Any) -> "Resident":

@@ -170,6 +170,7 @@ class DeviceBlocks(DenseBlocks):
             block = self.read(EVERYTHING, columns)
             return self.scores(block, self.image(block, left))
 
+        # A block holds its image, and its partial sums of the result.
         schedule = self.schedule(Cost(0, 2 * len(vectors)), by_columns=True)
         image = self.as_array(schedule.reduce(of_columns, add).T)
         return image if isinstance(vectors, Resident) else np.asarray(image)

@@ -55,7 +55,7 @@ class FusedBlocks(DeviceBlocks):
     def project(self, out: Any, rows: slice, factors: Array | None, offsets: Any) -> Any:
         block, scores = self.read(rows), out[rows]
         if len(self.vectors):
-            held = None if offsets is None else self._prepared(offsets)
+            held = self._prepared(offsets)
             self.kernels.product(block, Block(self.vectors), offsets=held, out=scores)
         return self._shows_no_nan(block.values, scores)
 
@@ -72,5 +72,6 @@ class FusedBlocks(DeviceBlocks):
             if products:
                 totals.product += self.kernels.product(block, block, by_rows=True)
 
+        # Each run's partial sums count as a few numbers for each of its rows.
         self.schedule(Cost(0, 1 + products * d // 8)).each(add_block)
         return totals
